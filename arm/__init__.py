@@ -1,0 +1,31 @@
+"""ARM teaches a language model to spend reasoning tokens only where they pay.
+
+The names are imported on first use, so that `import arm` loads neither torch nor TRL.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from arm.formats import Format, parse
+    from arm.grading import is_correct
+    from arm.modes import Reasoner
+    from arm.rewards import diversity_weights
+    from arm.training.trainer import AdaGRPOTrainer
+
+__all__ = ["AdaGRPOTrainer", "Format", "Reasoner", "diversity_weights", "is_correct", "parse"]
+
+_MODULES = {
+    "AdaGRPOTrainer": "arm.training.trainer",
+    "Format": "arm.formats",
+    "Reasoner": "arm.modes",
+    "diversity_weights": "arm.rewards",
+    "is_correct": "arm.grading",
+    "parse": "arm.formats",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'arm' has no attribute '{name}'")
+    return getattr(import_module(_MODULES[name]), name)

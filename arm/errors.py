@@ -1,0 +1,26 @@
+"""Errors that are the user's to mend. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """A mistake in a recipe, a flag or a file. The message names the cause and the fix."""
+
+
+class Unreachable(UserError):
+    """The Hub, a URL or a server did not answer. A dry run lists it as not checked."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
+    """An error for a misspelt name, with the nearest known one or else the whole list."""
+    known = sorted(known)
+    if nearest := get_close_matches(name.lower(), known, n=1):
+        return UserError(f"Unknown {what} '{name}'. Did you mean '{nearest[0]}'?")
+    choices = f" Choose from: {', '.join(known)}." if len(known) <= 40 else ""
+    return UserError(f"Unknown {what} '{name}'.{choices}")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

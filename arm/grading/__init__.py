@@ -1,0 +1,102 @@
+"""Is this answer right? One grader serves the reward, data checks, votes and evaluation."""
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Callable
+from enum import Enum
+from functools import cache
+
+from arm.errors import UserError, unknown
+from arm.grading.choice import named_letters, options_in, same_choice
+from arm.grading.maths import same_maths
+from arm.grading.text import same_text
+from arm.grading.wrappers import unwrap
+
+KINDS = ("choice", "math", "text")
+# No answer is this much longer than its gold; the bound keeps every pattern here quick.
+MAX_EXTRA_CHARACTERS = 1000
+
+_MATHEMATICAL = re.compile(r"\d|\\[a-zA-Z]|[π√∞]|\b[a-zA-Z] ?[-+*/^=] ?[a-zA-Z]\b")
+_IDENTIFIER = re.compile(r"0\d+|\d+([-./])\d+(?:\1\d+)+|[A-Za-z]+[-_ ]?\d+[\w.-]*")
+
+
+class Verdict(Enum):
+    CORRECT = "correct"
+    WRONG = "wrong"
+    GAVE_UP = "gave_up"  # too long or too slow to judge: wrong, and counted apart
+
+
+def is_correct(
+    prediction: str | None, gold: str, kind: str | None = None, question: str | None = None
+) -> bool:
+    """Whether `prediction`, the content of an answer block, means the same as `gold`.
+
+    `kind` is `math`, `choice`, `text`, or the dotted path of a function (prediction, gold) -> bool.
+    None infers it. `question` lets an option be named by its text.
+    """
+    return grade(prediction, gold, kind, question) is Verdict.CORRECT
+
+
+def grade(
+    prediction: str | None, gold: str, kind: str | None = None, question: str | None = None
+) -> Verdict:
+    gold, question = str(gold), question or ""
+    same = comparison(kind or infer_kind(gold, question))
+    prediction = "" if prediction is None else str(prediction).strip()
+    if not prediction:
+        return Verdict.WRONG
+    if len(prediction) > len(gold) + MAX_EXTRA_CHARACTERS:
+        return Verdict.GAVE_UP
+    try:
+        return Verdict.CORRECT if same(prediction, gold, question) else Verdict.WRONG
+    except TimeoutError:
+        return Verdict.GAVE_UP
+
+
+def agree(first: str | None, second: str | None, kind: str | None, question: str) -> bool:
+    """Whether two answers are equivalent. A missing answer agrees with nothing."""
+    if not first or not second or len(second) > MAX_EXTRA_CHARACTERS:
+        return False
+    return is_correct(first, second, kind, question)
+
+
+def majority(answers: list[str | None], kind: str | None, question: str) -> int | None:
+    """The index of the answer that most others agree with, the earliest in a tie."""
+    votes: dict[int, int] = {}
+    for index, answer in enumerate(answers):
+        if answer:
+            leader = next((i for i in votes if agree(answer, answers[i], kind, question)), index)
+            votes[leader] = votes.get(leader, 0) + 1
+    return max(votes, key=votes.__getitem__, default=None)
+
+
+def infer_kind(gold: str, question: str | None = None) -> str:
+    options, bare = options_in(question or ""), unwrap(gold)
+    if named_letters(gold, options) if options else re.fullmatch(r"[A-Z]|\([A-Z]\)", bare):
+        return "choice"
+    if _IDENTIFIER.fullmatch(bare):  # 007, 1.2.3, B12
+        return "text"
+    return "math" if _MATHEMATICAL.search(gold) else "text"
+
+
+@cache
+def comparison(kind: str) -> Callable[[str, str, str], bool]:
+    """The function (prediction, gold, question) -> bool of a kind."""
+    match kind:
+        case "choice":
+            return same_choice
+        case "math":
+            return lambda prediction, gold, _: same_maths(prediction, gold)
+        case "text":
+            return lambda prediction, gold, _: same_text(prediction, gold)
+    if not re.search("[.:]", kind):
+        raise unknown("kind", kind, KINDS)
+    try:
+        function = pkgutil.resolve_name(kind)
+        wants_question = "question" in inspect.signature(function).parameters
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise UserError(f"Cannot import the grader '{kind}': {error}") from error
+    if wants_question:
+        return lambda prediction, gold, question: function(prediction, gold, question=question)
+    return lambda prediction, gold, _: function(prediction, gold)

@@ -1,0 +1,98 @@
+"""Multiple choice: an answer must name exactly one option, by its letter, its text or both."""
+
+import re
+from functools import lru_cache
+from string import ascii_uppercase
+
+from arm.grading.text import same_text, words
+from arm.grading.wrappers import unwrap
+
+_LABEL_STYLES = (
+    re.compile(r"(?<!\S)\(([A-Z])\)"),
+    re.compile(r"(?<!\S)([A-Z])\)"),
+    re.compile(r"^[ \t]*([A-Z])[.:]\s", re.MULTILINE),
+)
+_LETTER_FIRST = re.compile(
+    r"(?:(?:option|choice|letter)\s+)?(?:[(\[]\s*([a-z])\s*[)\]]|([a-z])(?![\w']))(.*)",
+    re.IGNORECASE | re.DOTALL,
+)
+_LETTER_LAST = re.compile(r"(.+?)\s*\((?:option\s+)?([a-z])\)", re.IGNORECASE | re.DOTALL)
+_ARTICLES = {"a", "an", "the"}
+_DOUBT = {"or", "not", "no", "maybe", "either", "neither", "wrong", "incorrect", "isn't"}
+
+
+def same_choice(prediction: str, gold: str, question: str) -> bool:
+    options = options_in(question)
+    if right := named_letters(gold, options):
+        return bool(right & named_letters(prediction, options))
+    return same_text(prediction, gold)
+
+
+@lru_cache(maxsize=1024)
+def options_in(question: str) -> dict[str, str]:
+    """The last run of options lettered from A, as {letter: text}. Empty if there is none."""
+    for style in _LABEL_STYLES:
+        run: list[re.Match[str]] = []
+        best = run
+        for label in style.finditer(question):
+            if label[1] == "A":
+                run = [label]
+            elif run and ord(label[1]) == ord(run[-1][1]) + 1:
+                run.append(label)
+                best = run
+        if best:
+            ends = [label.start() for label in best[1:]] + [len(question)]
+            return {
+                label[1]: question[label.end() : end].strip().partition("\n")[0].strip()
+                for label, end in zip(best, ends, strict=True)
+            }
+    return {}
+
+
+def named_letters(answer: str, options: dict[str, str]) -> set[str]:
+    """The option that an answer names. There are several only when they share one text."""
+    answer = unwrap(re.sub(r"\*\*|`", "", answer))
+    first = _LETTER_FIRST.fullmatch(answer)
+    letter = (first[1] or first[2]).upper() if first else ""
+    labelled = first is not None and letter in (options or ascii_uppercase)
+    if first and labelled and not first[3].strip(" ).:"):
+        return {letter}
+    if by_text := _with_text(answer, options):
+        return by_text
+    if first and labelled:
+        remark = first[3].lstrip(" \n).:,-\u2013\u2014")
+        # Without a mark after it, "A" may be an article and "B" the start of a list.
+        marked = bool(first[1]) or first[3].lstrip()[:1] in ").:-\u2013\u2014"
+        if letter in _with_text(remark.strip("()"), options):
+            return {letter}
+        if (marked or same_text(remark, "is correct")) and not _casts_doubt(
+            remark, letter, options
+        ):
+            return {letter}
+    if last := _LETTER_LAST.fullmatch(answer):
+        return {last[2].upper()} & _with_text(last[1], options)
+    return set()
+
+
+def _with_text(answer: str, options: dict[str, str]) -> set[str]:
+    said = words(answer)
+    exact = {letter for letter, text in options.items() if words(text) == said}
+    return exact or {
+        letter for letter, text in options.items() if _no_article(words(text)) == _no_article(said)
+    }
+
+
+def _no_article(phrase: list[str]) -> list[str]:
+    return phrase[1:] if phrase[1:] and phrase[0] in _ARTICLES else phrase
+
+
+def _casts_doubt(remark: str, letter: str, options: dict[str, str]) -> bool:
+    """Whether what follows a letter takes it back or points to another option."""
+    remark = remark.replace(options.get(letter, ""), "", 1)
+    said = f" {' '.join(words(remark))} "
+    rivals = [f" {' '.join(words(text))} " for other, text in options.items() if other != letter]
+    return bool(
+        _DOUBT & set(said.split())
+        or set(re.findall(r"\b[A-Z]\b|(?<=\()[a-z](?=\))|^[a-z]$", remark)) - {letter}
+        or any(rival in said for rival in rivals)
+    )

@@ -1,0 +1,93 @@
+"""Rewrites mathematics as people and models type it into the plain LaTeX that math-verify reads.
+
+math-verify misreads what it half understands (`5\\sqrt(3)` is 5), so this comes first.
+"""
+
+import re
+import unicodedata
+
+from arm.grading.wrappers import closing_bracket, unwrap
+
+FUNCTIONS = "sqrt|sin|cos|tan|cot|sec|csc|arcsin|arccos|arctan|log|ln|exp"
+
+_SYMBOLS = str.maketrans(
+    {
+        "\N{MINUS SIGN}": "-",
+        "\N{EN DASH}": "-",
+        "\N{MULTIPLICATION SIGN}": r"\times ",
+        "\N{MIDDLE DOT}": r"\cdot ",
+        "\N{DOT OPERATOR}": r"\cdot ",
+        "\N{DIVISION SIGN}": "/",
+        "\N{FRACTION SLASH}": "/",
+        "\N{GREEK SMALL LETTER PI}": r"\pi ",
+        "\N{GREEK SMALL LETTER THETA}": r"\theta ",
+        "\N{SQUARE ROOT}": r"\sqrt ",
+        "\N{INFINITY}": r"\infty ",
+        "\N{PLUS-MINUS SIGN}": r"\pm ",
+        "\N{LESS-THAN OR EQUAL TO}": r"\le ",
+        "\N{GREATER-THAN OR EQUAL TO}": r"\ge ",
+        "\N{NOT EQUAL TO}": r"\ne ",
+        "\N{ALMOST EQUAL TO}": r"\approx ",
+        "\N{UNION}": r"\cup ",
+        "\N{ELEMENT OF}": r"\in ",
+        "\N{EMPTY SET}": r"\emptyset ",
+    }
+)
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        # Marks that carry no value
+        (r"(?<=\d)(?:,\\!\s*|\{,\}|\\,)(?=\d{3})", ""),
+        (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])|\\!", ""),
+        (r"(?<!\\)\\[,;: ]|\\q?quad|~", " "),
+        (r"(?<!\\)\\[()\[\]]|\\?[$€£¥₹]|\b(?:Rs\.?|USD)(?=[ \d])", ""),
+        (r"(?:\^\s*(?:\\circ|\{\s*\\circ\s*\})|°|\\degree)(?:\s*[CF]\b)?", ""),
+        (r"(?<![\w)}])\*\*(.+?)\*\*(?![\w({])", r"\1"),
+        # One spelling for each thing
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\(?:mathrm|mathit|text)\s*\{\s*([ei])\s*\}", r"\1"),
+        (r"\\(?:mbox|mathrm|text(?:bf|it|rm|normal)?)\s*\{", r"\\text{"),
+        (r"\\text\{\s*(and|or)\s*\}", r" \1 "),
+        (r"\\?%|\\text\{\s*per ?cent\s*\}|\bper ?cent\b", r"\\%"),
+        (r"\*\*", "^"),
+        (r"(?<=\d) ?x ?(?=10\^)", r"\\times "),
+        (r"<=", r"\\le "),
+        (r">=", r"\\ge "),
+        (r"(?<![\\a-zA-Z])(?:infinity|inf|oo)\b", r"\\infty "),
+        (r"(?<=[)\]])\s*U\s*(?=[(\[])", r" \\cup "),
+        (rf"(?<![\\a-zA-Z])({FUNCTIONS}|pi)(?![a-zA-Z])", r"\\\1"),
+        (r"(\\sqrt|\^)\s*(-?\d+(?:\.\d+)?)", r"\1{\2}"),
+        (r"^\{(.*,.*)\}$", r"\\{\1\\}"),
+        (r"\s+", " "),
+    )
+]
+_SUPERSCRIPTS = re.compile("[⁻⁰¹²³⁴-⁹]+")
+_SUBSCRIPTS = re.compile("[₀-₉]+")
+_VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+_NESTED_LIST = re.compile(r"^\[ ?\[(.+)\] ?\]$")
+_PARENTHESISED_ARGUMENT = re.compile(r"(\\sqrt|\^)\s*\(")
+
+
+def normalise(answer: str) -> str:
+    text = unwrap(answer)
+    if not text.isascii():
+        text = _SUPERSCRIPTS.sub(r"^{\g<0>}", text)
+        text = _SUBSCRIPTS.sub(r"_{\g<0>}", text)
+        text = _VULGAR_FRACTION.sub(r" \g<0>", text)
+        text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    return _NESTED_LIST.sub(_as_matrix, _brace_arguments(text).strip())
+
+
+def _as_matrix(nested_list: re.Match[str]) -> str:
+    rows = re.sub(r"\] ?, ?\[", r" \\\\ ", nested_list[1]).replace(",", " & ")
+    return rf"\begin{{pmatrix}} {rows} \end{{pmatrix}}"
+
+
+def _brace_arguments(text: str) -> str:
+    """`\\sqrt(3)` and `2^(n+1)` take braces."""
+    for call in reversed(list(_PARENTHESISED_ARGUMENT.finditer(text))):
+        if end := closing_bracket(text, call.end() - 1):
+            text = f"{text[: call.end(1)]}{{{text[call.end() : end]}}}{text[end + 1 :]}"
+    return text

@@ -1,0 +1,84 @@
+"""The grader's child process: reads [prediction, gold] lines, and answers true or false."""
+
+import json
+import logging
+import signal
+import sys
+from typing import Any
+
+import sympy
+from latex2sympy2_extended import NormalizationConfig
+from math_verify import LatexExtractionConfig, parse, verify
+
+# With a fresh worker's start-up, a pathological answer costs under three seconds.
+TIME_LIMIT_SECONDS = 1.5
+_DIGITS = 60
+
+# Units are already gone. Left on, math-verify would also take the `t` from `6t`.
+_EXTRACTION = LatexExtractionConfig(
+    try_extract_without_anchor=False,
+    boxed_match_priority=0,
+    normalization_config=NormalizationConfig(
+        basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="all"
+    ),
+)
+
+
+def equal(prediction: str, gold: str) -> bool:
+    said, right = _read(prediction), _read(gold)
+    if said is None or right is None:
+        return False
+    if _is_number(said) and _is_number(right):
+        return _same_number(said, right)
+    return bool(verify(right, said, allow_set_relation_comp=True, timeout_seconds=None))
+
+
+def _read(latex: str) -> Any:
+    """Boxed, or math-verify would pick one number out of the expression."""
+    found = parse(
+        rf"$\boxed{{{latex}}}$",
+        [_EXTRACTION],
+        fallback_mode="no_fallback",
+        extraction_mode="first_match",
+        parsing_timeout=None,
+    )
+    if found and isinstance(found[0], sympy.MatrixBase) and 1 in found[0].shape:
+        return sympy.Tuple(*found[0])  # a vector, be it a row, a column or a tuple
+    return found[0] if found else None
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, sympy.Expr) and value.is_number and not value.has(sympy.oo, -sympy.oo)
+
+
+def _same_number(said: Any, right: Any) -> bool:
+    """Compares relatively: math-verify's absolute tolerance makes all tiny values equal."""
+    rounded = any(value.is_Float for value in (said, right))
+    said, right = (
+        value.replace(lambda part: part.is_Float, lambda part: sympy.Rational(str(part))).doit()
+        for value in (said, right)
+    )
+    if said.is_Rational and right.is_Rational and not rounded:
+        return bool(said == right)
+    tolerance = 5e-7 if rounded else 10.0 ** (10 - _DIGITS)
+    gap = abs(sympy.N(said - right, _DIGITS))
+    return bool(gap <= (tolerance * abs(sympy.N(right, _DIGITS)) or 10.0 ** (-2 * _DIGITS)))
+
+
+def main() -> None:
+    logging.disable()  # math-verify warns that its own time limit is off
+    # The kernel ends this process at the alarm, even inside C code or if the parent is gone.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    print("ready", flush=True)
+    for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_REAL, TIME_LIMIT_SECONDS)
+        try:
+            verdict = equal(*json.loads(line))
+        except Exception:  # sympy raises all kinds on nonsense, and nonsense is a wrong answer
+            verdict = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(json.dumps(verdict), flush=True)
+
+
+if __name__ == "__main__":
+    main()
