@@ -1,0 +1,273 @@
+"""Validated settings. Nothing here imports torch; `training` checks the keys that go to TRL."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from arm.consensus import PAPER_VOTERS
+from arm.errors import UserError, unknown
+from arm.files import BUNDLED, read_yaml
+from arm.formats import Format
+
+MODES = ("adaptive", "consensus", *(format.value for format in Format))
+
+T = TypeVar("T")
+S = TypeVar("S", bound=BaseModel)
+
+
+def check_mode(mode: str) -> str:
+    if mode not in MODES:
+        raise unknown("mode", mode, MODES)
+    return str(mode)
+
+
+def _as_list(value: Any) -> Any:
+    """One item, or `a,b` as typed in a flag, stands for a list."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _check_voters(voters: list[Format]) -> list[Format]:
+    if len(set(voters)) < max(2, len(voters)) or Format.LONG_COT in voters:
+        raise ValueError("name two or three of direct, short_cot and code")
+    return voters
+
+
+Many = Annotated[list[T], BeforeValidator(_as_list)]
+Mode = Annotated[str, AfterValidator(check_mode)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class Columns(Settings):
+    """Which columns hold what. Usual names are found without this."""
+
+    question: Many[str] = []  # several are joined by a space
+    answer: str | None = None
+    solution: str | None = None  # worked, with the gold in its last box; instead of `answer`
+    options: Many[str] = []  # one column with all options, or a column for each
+    rationale: str | None = None
+    id: str | None = None
+
+
+class Source(Settings):
+    """Where rows come from. A bare string is the `path`."""
+
+    path: str  # a bundled task (`gsm8k`, `gsm8k:train`), a task file, a data file, a URL, a Hub id
+    name: str | None = None
+    config: Many[str] = []
+    split: str | None = None
+    columns: Columns = Columns()
+    kind: str | None = None
+    difficulty: str | None = None
+    system_prompt: str | None = None
+    limit: PositiveInt | None = None
+    open_form: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": str(value)} if isinstance(value, str | Path) else value
+
+
+class Teacher(Settings):
+    model: str
+    base_url: str | None = None  # without it, a local model
+    api_key_env: str = "OPENAI_API_KEY"
+    prompt: Path | None = None
+    max_tokens: PositiveInt = 4096
+    temperature: float = Field(default=0.7, ge=0)
+    timeout: PositiveFloat = 600
+    extra_body: dict[str, Any] = {}
+
+
+class Teachers(Settings):
+    default: Teacher | None = None
+    short_cot: Teacher | None = None
+    code: Teacher | None = None
+    long_cot: Teacher | None = None
+
+    def of(self, format: Format) -> Teacher | None:
+        return getattr(self, format) or self.default
+
+
+class Shares(Settings):
+    sft: Share = 0.4
+    rl: Share = 0.5
+    test: Share = 0.1
+
+    @model_validator(mode="after")
+    def _add_up(self) -> Self:
+        if abs(self.sft + self.rl + self.test - 1) > 1e-6:
+            raise ValueError("sft, rl and test must add up to 1")
+        return self
+
+
+class Data(Settings):
+    questions: Many[Source] = []  # divided among SFT, RL and the test by `shares`
+    shares: Shares = Shares()
+    sft: Many[Source] = []  # questions to write rationales for
+    rationales: Many[Source] = []  # files of finished rationales
+    rl: Many[Source] = []
+    exclude: Many[Source] = []  # kept out of training, as `eval.tasks` are
+    teachers: Teachers = Teachers()
+    attempts: PositiveInt = 3
+    concurrency: PositiveInt = 16
+    complete_only: bool = True
+    max_characters: PositiveInt | None = None
+    validation_share: float = Field(default=0, ge=0, lt=1)
+
+    @property
+    def training_sources(self) -> list[Source]:
+        return [*self.questions, *self.sft, *self.rationales, *self.rl]
+
+
+class Training(Settings):
+    """Keys that are not named here are TRL's."""
+
+    model_config = ConfigDict(extra="allow")
+    lora: dict[str, Any] | None = None  # the keys of PEFT's LoraConfig
+
+    @property
+    def trl(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Objective(Settings):
+    objective: Literal["ada_grpo", "grpo", "routed"] = "ada_grpo"
+    decay: bool = True
+    token_price: float = Field(default=0.15, ge=0, lt=1)
+    run_code: bool = False
+
+
+class GRPO(Objective, Training):
+    model_config = ConfigDict(extra="allow")
+    max_prompt_length: PositiveInt = 2048
+
+
+class Grading(Settings):
+    voters: Annotated[Many[Format], AfterValidator(_check_voters)] = list(PAPER_VOTERS)
+    full_consensus: bool = False
+    run_code: bool = False
+
+
+class Generation(Grading):
+    backend: Literal["auto", "transformers", "vllm", "openai"] = "auto"
+    base_url: str | None = None
+    backend_options: dict[str, Any] = {}
+    system_prompt: str | None = None
+    temperature: float = Field(default=0.7, ge=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    max_tokens: PositiveInt = 4096
+    seed: int | None = None
+
+
+class Scoring(Grading):
+    kind: str | None = None
+    lenient: bool = False
+
+
+class Evaluation(Generation, Scoring):
+    tasks: Many[Source] = []
+    modes: Many[Mode] = ["adaptive"]
+    sft_modes: Many[Mode] = ["adaptive"]
+    token_budget: Many[PositiveInt] = []
+    k: PositiveInt = 1
+    limit: PositiveInt | None = None
+    data_dir: Path | None = None
+
+
+class Recipe(Settings):
+    model: (
+        str | dict[str, Any]
+    )  # a folder or Hub id, or a transformers config to train from scratch
+    output_dir: Path
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    system_prompt: str | None = None
+    kind: str | None = None
+    data_dir: Path | None = None
+    accelerate: str | None = None
+    num_processes: PositiveInt | None = None
+    data: Data = Data()
+    sft: Training | None = Training()  # null skips a stage
+    grpo: GRPO | None = GRPO()
+    eval: Evaluation | None = Evaluation()
+
+    @property
+    def needs_rationales(self) -> bool:
+        """RL from a model that already knows the formats does not. A recipe for data alone does."""
+        return self.sft is not None or self.grpo is None
+
+
+def bundled_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((BUNDLED / "recipes").glob("*.yaml"))}
+
+
+def recipe_path(name: str) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    if name.endswith((".yaml", ".yml")) or "/" in name:
+        raise UserError(f"There is no recipe file '{name}'.")
+    if name not in bundled_recipes():
+        raise unknown("recipe", name, bundled_recipes())
+    return bundled_recipes()[name]
+
+
+def load_recipe(name: str, overrides: dict[str, Any] | None = None) -> Recipe:
+    """`overrides` has dotted keys, such as `grpo.objective`."""
+    path = recipe_path(name)
+    content = {"output_dir": Path("runs", path.stem), **read_yaml(path)}
+    return validated(Recipe, overridden(content, overrides or {}))
+
+
+def overridden(content: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    for dotted, value in overrides.items():
+        key, _, rest = dotted.partition(".")
+        if rest:
+            section = content.get(key) or {}
+            if not isinstance(section, dict):
+                raise UserError(f"Cannot set '{dotted}', because '{key}' is not a section.")
+            value = overridden(section, {rest: value})
+        content = content | {key: value}
+    return content
+
+
+def validated(schema: type[S], content: dict[str, Any]) -> S:
+    """Turns pydantic's report into one sentence, about a misspelt key if there is one."""
+    try:
+        return schema.model_validate(content)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    path = [part for part in problem["loc"] if isinstance(part, str)]
+    key = ".".join(path)
+    if problem["type"] == "extra_forbidden":
+        siblings = _section(schema, path[:-1]).model_fields
+        raise unknown("key", key, (".".join([*path[:-1], name]) for name in siblings))
+    if problem["type"] == "missing":
+        raise UserError(f"'{key}' is required.")
+    if problem["type"] == "value_error":
+        raise UserError(f"{key}: {problem['ctx']['error']}")
+    raise UserError(f"{key}: {problem['msg']}, not {problem['input']!r}.")
+
+
+def _section(schema: Any, path: list[str]) -> Any:
+    for key in path:
+        schema = schema.model_fields[key].annotation
+        while get_args(schema):  # through `list[...]` and `... | None`
+            schema = get_args(schema)[0]
+    return schema

@@ -1,0 +1,126 @@
+"""Problems from a bundled task, a task file, a user's data file or the Hub."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from arm.chat import Messages
+from arm.errors import UserError, unknown
+from arm.files import BUNDLED, digest, read_yaml
+from arm.grading import comparison
+from arm.recipe import Source, validated
+from arm.tasks import chains
+from arm.tasks.problem import Problem, has_columns, read_problem, read_prompt
+from arm.tasks.rows import IsHeader, Located, Row, is_data_file, read_file, read_hub
+
+CHAINS = "builtin:chains"
+T = TypeVar("T")
+
+
+def bundled_tasks() -> dict[str, Path]:
+    folders = ("eval/tasks", "eval/suites", "data_prep/sources")
+    return {path.stem: path for name in folders for path in sorted((BUNDLED / name).glob("*.yaml"))}
+
+
+def resolve(
+    sources: Iterable[Source], split: str, data_dir: Path | None = None, **defaults: Any
+) -> list[Source]:
+    """Replace task and suite names by where their rows are, and give each source a name.
+
+    A source's own keys come first, then its task file's, then `split` and `defaults`. A `kind`
+    among the defaults is the exception: it is the user's choice of grader, so it beats a task's.
+    """
+    resolved = []
+    for source in sources:
+        given = source.model_dump(exclude_defaults=True)
+        if defaults.get("kind"):
+            given.setdefault("kind", defaults["kind"])
+        for keys in _expand(given, split, data_dir):
+            resolved.append(validated(Source, defaults | keys))
+            if resolved[-1].kind:
+                comparison(resolved[-1].kind)  # a misspelt grader fails before any work
+    return resolved
+
+
+def problems(source: Source) -> Iterator[Problem]:
+    """Every problem of a resolved source, as a stream. `sample` applies the limit."""
+    rows = read_rows(source, lambda names: has_columns(source.columns, names))
+    return convert(rows, lambda row, number: read_problem(row, source, number))
+
+
+def prompts(source: Source) -> Iterator[Messages]:
+    """The questions of a source that need not have answers."""
+    rows = read_rows(source, lambda names: has_columns(source.columns, names, need_answer=False))
+    return convert(rows, lambda row, _: read_prompt(row, source))
+
+
+def sample(items: Iterable[T], limit: int | None, key: Callable[[T], str]) -> Iterable[T]:
+    """`limit` items in their own order, picked by hash: files are often sorted by topic."""
+    if limit is None:
+        return items
+    picked = heapq.nsmallest(limit, enumerate(items), key=lambda pair: digest(key(pair[1])))
+    return [item for _, item in sorted(picked, key=lambda pair: pair[0])]
+
+
+def read_rows(source: Source, is_header: IsHeader) -> Iterator[Located]:
+    split = source.split or "train"
+    if source.path == CHAINS:
+        pairs = chains.questions(source.difficulty or "easy", split)
+        return ((CHAINS, {"question": question, "answer": answer}) for question, answer in pairs)
+    if is_data_file(source.path) or Path(source.path).is_file():
+        return chain.from_iterable(
+            read_file(path, is_header) for path in local_files(source) or [source.path]
+        )
+    configs: list[str | None] = [*source.config] or [None]
+    return chain.from_iterable(read_hub(source.path, config, split) for config in configs)
+
+
+def convert(rows: Iterable[Located], read: Callable[[Row, int], T]) -> Iterator[T]:
+    """Apply `read` to each row and its index, and name the file and line of a bad one."""
+    for number, (place, row) in enumerate(rows):
+        try:
+            item = read(row, number)
+        except UserError as error:
+            raise UserError(f"{place}: {error}.") from error
+        yield item
+
+
+def local_files(source: Source) -> list[str]:
+    """The files behind a source. A file's name may hold a `*`."""
+    path = Path(source.path).expanduser()
+    matches = sorted(path.parent.glob(path.name)) if "*" in path.name else [path]
+    return [str(match) for match in matches if match.is_file()]
+
+
+def _expand(given: dict[str, Any], split: str, data_dir: Path | None) -> Iterator[dict[str, Any]]:
+    path = given["path"]
+    name, _, suffix = path.partition(":")
+    if name.endswith((".yaml", ".yml")):
+        file = Path(name)
+    elif name.lower() in bundled_tasks():
+        file = bundled_tasks()[name.lower()]
+    elif "/" in path or is_data_file(path) or Path(path).exists():
+        yield {"name": Path(path).stem if is_data_file(path) else path, "split": split} | given
+        return
+    elif "." in path:
+        raise UserError(f"There is no file '{path}'.")
+    else:
+        raise unknown("task", name, bundled_tasks())
+
+    task = read_yaml(file)
+    task.pop("version", None)
+    split = suffix or given.get("split", split)
+    own = {key: value for key, value in given.items() if key not in ("path", "split")}
+    if "tasks" in task:  # a suite: {task: difficulty}
+        for member, difficulty in task["tasks"].items():
+            yield from _expand({"path": member, "difficulty": difficulty} | own, split, data_dir)
+        return
+    splits, local = task.pop("splits", None), task.pop("local", None)
+    if splits and split not in splits:
+        raise UserError(f"The task '{name}' has no {split} split, only: {', '.join(splits)}.")
+    task = {"name": file.stem, "split": splits[split] if splits else split} | task
+    if data_dir and local:
+        task |= {"path": str(data_dir / local.format(split=split)), "columns": {}}
+    yield task | own

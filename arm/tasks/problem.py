@@ -1,0 +1,181 @@
+"""A question with its gold answer, and how a row of any usual shape becomes one."""
+
+import json
+import re
+from collections.abc import Container
+from dataclasses import asdict, dataclass
+from string import ascii_uppercase
+from typing import Any
+
+from arm.chat import Messages, as_messages, question_text
+from arm.errors import UserError
+from arm.grading import KINDS, infer_kind
+from arm.grading.choice import named_letters, options_in
+from arm.grading.wrappers import last_box
+from arm.recipe import Columns, Source
+from arm.tasks.rows import Row, column_key
+
+USUAL_NAMES = {
+    "question": ("question", "problem", "prompt", "input", "messages"),
+    "answer": ("answer", "ground_truth", "correct", "answerkey", "target", "reward_model"),
+    "options": ("options", "choices"),
+    "rationale": ("rationale",),
+    "id": ("id",),
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    id: str
+    task: str
+    prompt: Messages
+    answer: str
+    kind: str
+    difficulty: str | None = None
+    rationale: str | None = None
+
+    @property
+    def question(self) -> str:
+        return question_text(self.prompt)
+
+    @property
+    def key(self) -> str:
+        return question_key(self.prompt)
+
+    def as_row(self) -> Row:
+        return {name: value for name, value in asdict(self).items() if name != "rationale"}
+
+
+def question_key(prompt: Messages) -> str:
+    """Two questions are the same if they differ only in letter case, spacing or system prompt."""
+    said = "".join(message["content"] for message in prompt if message["role"] != "system")
+    return "".join(said.casefold().split())
+
+
+def find_columns(role: str, columns: Columns, present: Container[str]) -> list[str]:
+    """The columns that play a role: those that the user named, else the first usual one present."""
+    if named := getattr(columns, role):
+        return [column_key(name) for name in ([named] if isinstance(named, str) else named)]
+    return [name for name in USUAL_NAMES.get(role, ()) if name in present][:1]
+
+
+def has_columns(columns: Columns, present: set[str], need_answer: bool = True) -> bool:
+    roles = ["question"] + ["solution" if columns.solution else "answer"] * need_answer
+    found = [find_columns(role, columns, present) for role in roles]
+    return all(names and present.issuperset(names) for names in found)
+
+
+def read_prompt(row: Row, source: Source) -> Messages:
+    parts = _cells("question", source.columns, row, required=True)
+    if isinstance(parts[0], list):
+        return as_messages(read_messages(parts[0]), source.system_prompt)
+    question = " ".join(filter(None, map(cell_text, parts)))
+    if not question:
+        raise UserError("the question is empty")
+    if (options := _options(_cells("options", source.columns, row))) and not options_in(question):
+        question += "\n" + "  ".join(f"({letter}){text}" for letter, text in options.items())
+    return as_messages(question, source.system_prompt)
+
+
+def read_problem(row: Row, source: Source, number: int) -> Problem:
+    prompt, columns = read_prompt(row, source), source.columns
+    question = question_text(prompt)
+    gold, rationale = read_gold(row, columns)
+    if _options(_cells("options", columns, row)):
+        letters = named_letters(gold, options_in(question))
+        if not letters:
+            raise UserError(f"the answer {gold!r} is neither an option's letter nor its text")
+        gold = min(letters)
+    return Problem(
+        id=_first_text("id", columns, row) or str(number),
+        task=source.name or source.path,
+        prompt=prompt,
+        answer=gold,
+        kind=source.kind or read_kind(row) or infer_kind(gold, question),
+        difficulty=source.difficulty or cell_text(row.get("difficulty")) or None,
+        rationale=_first_text("rationale", columns, row) or rationale,
+    )
+
+
+def read_gold(row: Row, columns: Columns) -> tuple[str, str | None]:
+    """The gold, and the worked solution if they share a cell, as in GSM8K's `... #### 18`."""
+    cell = _cells("solution" if columns.solution else "answer", columns, row, required=True)[0]
+    if isinstance(cell, dict) and "ground_truth" in cell:  # verl's `reward_model`
+        cell = cell["ground_truth"]
+    working, marker, gold = cell_text(cell).rpartition("\n####")
+    if columns.solution and not marker:
+        working, gold = gold, last_box(re.sub(r"\\boxed ([^$]+)", r"\\boxed{\1}", gold)) or ""
+    if not gold.strip():
+        raise UserError("the answer is empty")
+    return gold.strip(), working.strip() or None
+
+
+def read_kind(row: Row) -> str | None:
+    """A data file may name a built-in kind only: a dotted path would let it run code."""
+    kind = cell_text(row.get("kind")).lower()
+    if kind and kind not in KINDS:
+        raise UserError(f"the kind {kind!r} is not one of {', '.join(KINDS)}; set `kind` yourself")
+    return kind or None
+
+
+def read_messages(cell: list[Any]) -> Messages:
+    if not cell or not all(
+        isinstance(m, dict) and m.get("role") and m.get("content") for m in cell
+    ):
+        raise UserError("chat messages need a `role` and a `content` each")
+    return [
+        {"role": cell_text(m["role"]).lower(), "content": cell_text(m["content"])} for m in cell
+    ]
+
+
+def cell_text(cell: Any) -> str:
+    if isinstance(cell, list | dict):
+        raise UserError(f"expected text, but found {str(cell)[:80]}")
+    return "" if cell is None or cell != cell else str(cell).replace("\r\n", "\n").strip()
+
+
+def _cells(role: str, columns: Columns, row: Row, required: bool = False) -> list[Any]:
+    names = find_columns(role, columns, row)
+    if missing := [name for name in names if name not in row] or [role] * (required and not names):
+        raise UserError(
+            f"no column '{missing[0]}' among {', '.join(row)}; name yours under `columns.{role}`"
+        )
+    return [row[name] for name in names]
+
+
+def _first_text(role: str, columns: Columns, row: Row) -> str:
+    return "".join(map(cell_text, _cells(role, columns, row)))
+
+
+def _options(cells: list[Any]) -> dict[str, str]:
+    """Options from a column each, a list, the Hub's {label, text}, or one lettered text."""
+    options = cells[0] if len(cells) == 1 else cells
+    if isinstance(options, str) and options.strip():
+        options = list(options_in(options).values()) or _listed(options)
+    if isinstance(options, dict):
+        options = options.get("text") or list(options.values())
+    texts = [cell_text(option) for option in options or []]
+    if len(texts) > len(ascii_uppercase):
+        raise UserError(f"{len(texts)} options are more than there are letters")
+    lettered = {letter: text for letter, text in zip(ascii_uppercase, texts, strict=False) if text}
+    if all(re.match(rf"\(?{letter}[).]", text) for letter, text in lettered.items()):
+        return {letter: text.lstrip("(")[2:].strip() for letter, text in lettered.items()}
+    return lettered
+
+
+def _listed(cell: str) -> list[Any]:
+    try:
+        return (
+            list(json.loads(cell, parse_int=str, parse_float=str))
+            if cell[0] == "["
+            else _split(cell)
+        )
+    except ValueError as error:
+        raise UserError(
+            f"cannot tell the options in {cell[:80]!r} apart; write `(A)x  (B)y`"
+        ) from error
+
+
+def _split(cell: str) -> list[str]:
+    first, second, *others = re.split(r"[|\n]", cell)
+    return [first, second, *others]
