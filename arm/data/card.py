@@ -1,0 +1,113 @@
+"""The data card: what went in, what was dropped and why, and what came out."""
+
+import re
+from importlib.metadata import version
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import yaml
+
+from arm.data.rationales import Worked
+from arm.data.selection import Selection
+from arm.data.teachers import Faculty
+from arm.files import digest, write_json, write_text
+from arm.formats import Format
+from arm.run_folder import source_digests
+from arm.tables import Table
+
+
+def make_card(
+    selection: Selection, faculty: Faculty, kept: list[Worked], rows: dict[str, int]
+) -> dict[str, Any]:
+    checker, formats = selection.checker, {}
+    for format in [*Format, *checker.rejected.keys() - set(Format)]:
+        lengths = [len(text) for w in kept for f, text in w.completions.items() if f == format]
+        rejected = dict(sorted(checker.rejected[format].items()))
+        tried = checker.passed[format] + sum(rejected.values())
+        formats[str(format)] = {
+            "tried": tried,
+            "passed": checker.passed[format],
+            "yield": checker.passed[format] / tried if tried else None,
+            "kept": len(lengths),
+            "rejected": rejected,
+            "mean_characters": mean(lengths) if lengths else None,
+            "max_characters": max(lengths, default=None),
+        }
+    teachers = {
+        str(format): {
+            "model": teacher.model,
+            "temperature": teacher.temperature,
+            "prompt_digest": digest(faculty.prompts[format]),
+        }
+        for format, teacher in faculty.teachers.items()
+        if selection.to_write
+    }
+    provenance = {
+        "arm_version": version("arm-reasoning"),
+        "sources": [source.model_dump(exclude_defaults=True) for source in selection.sources],
+        "file_digests": source_digests(selection.sources),
+        "teachers": teachers,
+    }
+    return {
+        "rows": rows,
+        "removed": dict(+selection.removed),
+        "formats": formats,
+        "provenance": provenance,
+    }
+
+
+def format_table(card: dict[str, Any]) -> Table:
+    return Table(
+        ["format", "tried", "yield", "kept", "mean characters", "rejected"],
+        [
+            [
+                format,
+                str(found["tried"]),
+                "" if found["yield"] is None else f"{found['yield']:.0%}",
+                str(found["kept"]),
+                f"{found['mean_characters'] or 0:.0f}",
+                ", ".join(f"{cause} {count}" for cause, count in found["rejected"].items()),
+            ]
+            for format, found in card["formats"].items()
+        ],
+    )
+
+
+def write_card(card: dict[str, Any], folder: Path) -> None:
+    """The README's front matter is what lets `datasets.load_dataset(folder)` find the files."""
+    filled = {name for name, count in card["rows"].items() if count}
+    parts = {
+        "default": {"train": "sft", "validation": "validation"},
+        "rl": {"train": "rl"},
+        "test": {"test": "test"},
+    }
+    configs = [
+        {"config_name": config, "data_files": files}
+        for config, splits in parts.items()
+        if (
+            files := [
+                {"split": split, "path": f"{name}.jsonl"}
+                for split, name in splits.items()
+                if name in filled
+            ]
+        )
+    ]
+    provenance = yaml.safe_dump(card["provenance"], sort_keys=False)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", provenance))])
+    sections = [
+        f"---\n{yaml.safe_dump({'configs': configs}, sort_keys=False)}---",
+        "# Four-format rationales",
+        "Built by `arm prepare`. Every rationale has a valid layout and the right answer; its "
+        "reasoning was not otherwise checked. Those from teachers are model-written. The sources "
+        "keep their licences.",
+        "\n".join(f"- `{name}.jsonl`: {count:,} rows" for name, count in card["rows"].items()),
+        "## Formats",
+        format_table(card).markdown(),
+        "## Removed",
+        "\n".join(f"- {what}: {count:,}" for what, count in card["removed"].items()) or "Nothing.",
+        "## Provenance",
+        f"{fence}yaml\n{provenance}{fence}\n",
+    ]
+    write_text(folder / "README.md", "\n\n".join(sections))
+    write_json(folder / "card.json", card)

@@ -1,0 +1,60 @@
+"""Turns a teacher's free text into a completion in one of our formats."""
+
+import ast
+import re
+
+from arm import sandbox
+from arm.backends.protocol import Completion
+from arm.formats import Format, parse, render, render_code, split_code
+from arm.grading import is_correct
+from arm.grading.lenient import lenient_answer, split_thinking
+from arm.tasks.problem import Problem
+
+_FENCED = re.compile(r"```[\w ]*\n(.*?)```", re.DOTALL)
+
+
+class Rejected(Exception):
+    """Its argument is the cause, as the data card counts it."""
+
+
+def as_completion(reply: Completion, format: Format, problem: Problem) -> str:
+    """The answer block holds the gold as the data spells it, once the teacher has matched it."""
+    if reply.truncated:
+        raise Rejected("truncated")
+    thinking, text = split_thinking(reply.text)
+    tagged = parse(text)  # a teacher may itself be an ARM model
+    reasoning = (tagged.reasoning or "") if tagged.valid else text
+    if format is Format.LONG_COT:
+        reasoning = thinking or reasoning
+    if not text or not reasoning:
+        raise Rejected("empty")
+
+    if format is Format.CODE:
+        reasoning, answer = _executed(reasoning)
+    else:
+        answer = lenient_answer(text, problem.kind, problem.question)
+        if "\n" not in reasoning and is_correct(
+            reasoning, problem.answer, problem.kind, problem.question
+        ):
+            raise Rejected("no_reasoning")
+    if not is_correct(answer, problem.answer, problem.kind, problem.question):
+        raise Rejected("wrong_answer")
+    return render(format, problem.answer, reasoning)
+
+
+def _executed(text: str) -> tuple[str, str | None]:
+    """Run the program, and write its real output in place of any that the teacher imagined."""
+    program = max(_FENCED.findall(text), key=lambda block: "def " in block, default=text)
+    program = (split_code(program) or (program,))[0]
+    tree = sandbox.syntax_tree(program)
+    statements = tree.body if tree else []
+    functions = [node for node in statements if isinstance(node, ast.FunctionDef)]
+    entries = [node for node in functions if len(node.args.args) == len(node.args.defaults)]
+    if not entries:
+        raise Rejected("no_function")
+    # What follows the last function is the teacher's own call or print.
+    program = "\n".join(program.split("\n")[: functions[-1].end_lineno]).strip()
+    execution = sandbox.run(program, f"{entries[-1].name}()")
+    if execution.outcome is not sandbox.Outcome.RAN:
+        raise Rejected(execution.outcome.value)
+    return render_code(program, entries[-1].name, execution.output), execution.answer

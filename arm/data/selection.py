@@ -1,0 +1,130 @@
+"""Gives each question to at most one of the test, SFT and RL, in that order of precedence.
+
+A model that meets its SFT questions again in RL recites their answers, and learns nothing.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from arm.data.imported import read_rationales
+from arm.data.original import open_form
+from arm.data.rationales import Checker, Worked
+from arm.errors import Unreachable
+from arm.files import digest
+from arm.formats import Format
+from arm.recipe import Recipe, Source
+from arm.tasks import CHAINS, chains, problems, resolve, sample
+from arm.tasks.problem import Problem
+
+
+class Selection:
+    def __init__(self, recipe: Recipe, skip_unreachable: bool = False) -> None:
+        self.recipe, self.skip_unreachable = recipe, skip_unreachable
+        self.checker = Checker(recipe.data.max_characters)
+        self.ready: list[Worked] = []  # imported or generated
+        self.to_write: list[Problem] = []  # for teachers
+        self.rl: list[Problem] = []
+        self.test: list[Problem] = []
+        self.removed: Counter[str] = Counter()
+        self.sources: list[Source] = []
+        self.unreachable: list[str] = []
+        self._owner: dict[str, str] = {}
+
+        data = recipe.data
+        steps = (
+            (self._reserve_for_evaluation, recipe.eval.tasks if recipe.eval else [], "test"),
+            (self._reserve_for_evaluation, data.exclude, "test"),
+            (self._divide, data.questions, "train"),
+            (self._import, data.rationales, "train"),
+            (lambda source: self._add_sft(source, self._take(source, "sft")), data.sft, "train"),
+            (lambda source: self.rl.extend(self._take(source, "rl")), data.rl, "train"),
+        )
+        defaults = recipe.model_dump(include={"kind", "system_prompt"}, exclude_none=True)
+        for step, sources, split in steps:
+            for source in resolve(sources, split, recipe.data_dir, **defaults):
+                self.sources += [source] * (split == "train")
+                with self._reaching():
+                    step(source)
+
+    def is_usable(self, worked: Worked) -> bool:
+        """With every format for every question, SFT favours none."""
+        needed = len(Format) if self.recipe.data.complete_only else 1
+        self.removed["questions that lack a format"] += len(worked.completions) < needed
+        return len(worked.completions) >= needed
+
+    def _reserve_for_evaluation(self, source: Source) -> None:
+        """The whole task, whatever its limit, so that a larger evaluation is clean too."""
+        for problem in problems(source):
+            for form in filter(None, (problem, open_form(problem))):
+                self._owner[form.key] = "test"
+
+    def _divide(self, source: Source) -> None:
+        taken, shares = (
+            sorted(self._take(source, "questions"), key=lambda p: digest(p.key)),
+            self.recipe.data.shares,
+        )
+        test_end = round(shares.test * len(taken))
+        sft_end = round((shares.test + shares.sft) * len(taken))
+        self.test += taken[:test_end]
+        self._add_sft(source, taken[test_end:sft_end])
+        self.rl += taken[sft_end:]
+
+    def _import(self, source: Source) -> None:
+        usable = []
+        for problem, completions in read_rationales(source):
+            if self._is_free([problem.key], "sft", set()):
+                worked = self._checked(problem, completions)
+                usable += [worked] * self.is_usable(worked)
+        for worked in sample(usable, source.limit, lambda worked: worked.problem.key):
+            self._owner[worked.problem.key] = "sft"
+            self.ready.append(worked)
+
+    def _add_sft(self, source: Source, taken: list[Problem]) -> None:
+        if source.path != CHAINS:
+            self.to_write += taken
+            return
+        generated = (self._checked(p, chains.completions(p.question).values()) for p in taken)
+        self.ready += filter(self.is_usable, generated)
+
+    def _take(self, source: Source, use: str) -> list[Problem]:
+        """Claim up to `limit` of the source's questions that nobody has yet."""
+        free: list[tuple[Problem, list[str]]] = []
+        seen: set[str] = set()
+        for original in problems(source):
+            problem = open_form(original) if source.open_form else original
+            if problem is None:
+                self.removed["questions that need their options"] += 1
+            elif self._is_free(keys := [original.key, problem.key], use, seen):
+                free.append((problem, keys))
+        taken = list(sample(free, source.limit, lambda pair: pair[0].key))
+        self._owner |= {key: use for _, keys in taken for key in keys}
+        return [problem for problem, _ in taken]
+
+    def _is_free(self, keys: list[str], use: str, seen: set[str]) -> bool:
+        owner = next((self._owner[key] for key in keys if key in self._owner), None)
+        if owner == "test":
+            self.removed["questions of the evaluation tasks"] += 1
+        elif owner == "sft" and use == "rl":
+            self.removed["RL questions that SFT has"] += 1
+        elif owner or seen.intersection(keys):
+            self.removed["duplicates"] += 1
+        else:
+            seen.update(keys)
+            return True
+        return False
+
+    def _checked(self, problem: Problem, completions: Iterable[str]) -> Worked:
+        worked = Worked(problem)
+        for completion in completions:
+            self.checker.offer(worked, completion)
+        return worked
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except Unreachable as error:
+            if not self.skip_unreachable:
+                raise
+            self.unreachable.append(str(error))
