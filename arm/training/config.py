@@ -1,0 +1,118 @@
+"""A recipe's `sft` and `grpo` sections as TRL's configs, with defaults that suit ARM."""
+
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig
+from pydantic import TypeAdapter, ValidationError
+from trl import GRPOConfig, SFTConfig
+
+from arm.backends import vllm_is_usable
+from arm.errors import UserError, unknown
+from arm.recipe import Recipe, Training
+
+CONFIGS: dict[str, Any] = {"sft": SFTConfig, "grpo": GRPOConfig}
+
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "sft": {"max_length": 4096, "lr_scheduler_type": "cosine", "warmup_steps": 0.1},
+    "grpo": {
+        # The paper's, where TRL's differ
+        "beta": 0.001,
+        "loss_type": "dapo",
+        "use_bias_correction_kl": False,
+        "max_completion_length": 4096,
+        "lr_scheduler_type": "constant",
+        "disable_dropout": True,
+        # TRL's sequence-level ratio shrinks with length: a hidden penalty on Long CoT.
+        "vllm_importance_sampling_mode": "token_truncate",
+        "vllm_server_host": "127.0.0.1",
+        "logging_steps": 1,
+        "save_steps": 50,
+    },
+}
+# Keys of TRL's that would break a promise of ours, and why.
+_RESERVED = {
+    "output_dir": "set the recipe's own `output_dir`",
+    "resume_from_checkpoint": "a run resumes when it is started again",
+    "save_only_model": "such a checkpoint cannot be resumed",
+    "chat_template_path": "every stage uses the tokenizer's own template",
+    "chat_template_kwargs": "every stage must render the same prompt",
+    "eos_token": "every stage uses the tokenizer's own EOS",
+    "completion_only_loss": "the loss is always on the completion only",
+    "assistant_only_loss": "the loss is always on the completion only",
+}
+
+
+def check_keys(recipe: Recipe) -> None:
+    for stage, config in CONFIGS.items():
+        if section := getattr(recipe, stage):
+            _check_fields(stage, section.trl, config, own=list(type(section).model_fields))
+            _check_fields(f"{stage}.lora", section.lora or {}, LoraConfig, own=[])
+
+
+def trl_keys(recipe: Recipe, stage: str) -> dict[str, Any]:
+    """The user's keys over our defaults, which depend on the hardware at hand."""
+    section, on_gpu = getattr(recipe, stage), torch.cuda.is_available()
+    on_gpu &= not section.trl.get("use_cpu")
+    keys = dict(_DEFAULTS[stage], seed=recipe.seed, report_to="none", use_cpu=not on_gpu)
+    keys["bf16"] = on_gpu and torch.cuda.is_bf16_supported() and not section.trl.get("fp16")
+    if not on_gpu:
+        keys["dataloader_pin_memory"] = False
+        if not {"activation_checkpointing", "gradient_checkpointing"} & section.trl.keys():
+            renamed = hasattr(SFTConfig, "activation_checkpointing")  # in transformers 5.23
+            keys["activation_checkpointing" if renamed else "gradient_checkpointing"] = False
+    if stage == "grpo":
+        keys["use_vllm"] = on_gpu and vllm_is_usable()
+    keys |= section.trl
+    # An older checkpoint must outlive the writing of a new one.
+    keys["save_total_limit"] = max(2, keys.get("save_total_limit") or 2)
+    # Full training keeps float32 weights, since bfloat16 would round small updates away.
+    frozen_in_bf16 = section.lora is not None and keys["bf16"]
+    loading = {"dtype": "bfloat16" if frozen_in_bf16 else "float32", "device_map": None}
+    return keys | {"model_init_kwargs": loading | (keys.get("model_init_kwargs") or {})}
+
+
+def build_config(stage: str, keys: dict[str, Any], folder: Path) -> Any:
+    deepspeed = keys.get("deepspeed") or os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true"
+    if deepspeed and keys["use_cpu"] and "RANK" in os.environ:
+        _start_deepspeed_on_cpu()
+    try:
+        config = CONFIGS[stage](output_dir=str(folder), **keys)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{stage}: {error}") from error
+    if config.world_size != int(os.environ.get("WORLD_SIZE", 1)):
+        raise UserError("The processes did not join one job; each would train a model of its own.")
+    return config
+
+
+def lora_config(section: Training) -> LoraConfig | None:
+    if section.lora is None:
+        return None
+    return LoraConfig(**{"task_type": "CAUSAL_LM", "target_modules": "all-linear"} | section.lora)
+
+
+def _check_fields(prefix: str, keys: dict[str, Any], config: Any, own: list[str]) -> None:
+    types: dict[str, Any] = {field.name: field.type for field in fields(config) if field.init}
+    for key, value in keys.items():
+        if key not in types:
+            raise unknown("key", f"{prefix}.{key}", (f"{prefix}.{name}" for name in [*types, *own]))
+        if key in _RESERVED:
+            raise UserError(f"'{prefix}.{key}' cannot be set: {_RESERVED[key]}.")
+        if types[key] in (int, float, bool, int | None, float | None, bool | None):
+            try:
+                TypeAdapter(types[key]).validate_python(value, strict=True)
+            except ValidationError as error:
+                raise UserError(
+                    f"{prefix}.{key}: {error.errors()[0]['msg']}, not {value!r}."
+                ) from error
+
+
+def _start_deepspeed_on_cpu() -> None:
+    import deepspeed
+
+    # Its shared-memory kernel takes minutes to build, and a killed build hangs the next launch.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.init_distributed(dist_backend="gloo")

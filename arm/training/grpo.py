@@ -1,0 +1,110 @@
+"""RL: train the choice of format. The SFT model is both the start and the KL reference."""
+
+import logging
+import math
+import random
+from typing import Any
+
+from datasets import Dataset
+from transformers import AutoConfig
+
+from arm.chat import Renderer
+from arm.errors import UserError
+from arm.files import read_jsonl
+from arm.recipe import Objective, Recipe
+from arm.run_folder import RunFolder
+from arm.training.config import build_config, lora_config, trl_keys
+from arm.training.export import export, model_card
+from arm.training.fit import fit
+from arm.training.sft import Rows, length_limit
+from arm.training.trainer import AdaGRPOTrainer
+
+logger = logging.getLogger(__name__)
+
+
+def train_grpo(recipe: Recipe) -> dict[str, Any]:
+    assert recipe.grpo is not None
+    run, keys = RunFolder(recipe), trl_keys(recipe, "grpo")
+    start = str(run.sft_model if recipe.sft else recipe.model)
+    renderer = Renderer.load(start)
+    renderer.adapt_for_training()
+
+    context = length_limit(None, AutoConfig.from_pretrained(start))
+    rows = list(read_jsonl(run.rl_rows))
+    kept, longest = short_prompts(rows, renderer, min(recipe.grpo.max_prompt_length, context // 2))
+    keys["max_completion_length"] = completion_limit(
+        keys["max_completion_length"], longest, context
+    )
+    keys.setdefault(
+        "vllm_max_model_length", min(context, longest + keys["max_completion_length"] + 16)
+    )
+    config = build_config("grpo", keys, run.checkpoints("grpo"))
+    config.max_steps = schedule(config, len(kept))[1]
+    order = question_order(config, len(kept))
+    config.shuffle_dataset = False
+
+    engine = f"vLLM ({config.vllm_mode})" if config.use_vllm else "transformers"
+    logger.info(
+        "%s on %d questions, with rollouts from %s.", recipe.grpo.objective, len(kept), engine
+    )
+    trainer = AdaGRPOTrainer(
+        start,
+        args=config,
+        train_dataset=Dataset.from_list(kept)
+        .select_columns(["prompt", "answer", "kind"])
+        .select(order),
+        processing_class=renderer.tokenizer,
+        peft_config=lora_config(recipe.grpo),
+        **recipe.grpo.model_dump(include=set(Objective.model_fields)),
+    )
+    fit(trainer, run.metrics("grpo"))
+    export(trainer, renderer, start, run.model, model_card(recipe, "grpo"))
+    return {"questions": len(kept), "dropped_too_long": len(rows) - len(kept), "rollouts": engine}
+
+
+def short_prompts(rows: Rows, renderer: Renderer, limit: int) -> tuple[Rows, int]:
+    """The rows whose prompts fit, and the length of the longest of them. None is cut."""
+    lengths = [len(renderer.prompt_ids(row["prompt"])) for row in rows]
+    kept = [row for row, length in zip(rows, lengths, strict=True) if length <= limit]
+    if len(kept) < len(rows):
+        logger.warning("Dropped %d RL questions of over %d tokens.", len(rows) - len(kept), limit)
+    return kept, max((length for length in lengths if length <= limit), default=0)
+
+
+def completion_limit(wanted: int | None, longest_prompt: int, context: int) -> int:
+    room = context - longest_prompt
+    if wanted and wanted > room:
+        logger.warning(
+            "The context of %d leaves %d tokens for a completion, not %d.", context, room, wanted
+        )
+    return min(wanted or room, room)
+
+
+def questions_per_step(config: Any) -> int:
+    return int(config.generation_batch_size // config.num_generations)
+
+
+def schedule(config: Any, questions: int) -> tuple[int, int]:
+    """The number of rollout steps (the paper's T) and of updates."""
+    if questions < questions_per_step(config):
+        raise UserError(
+            f"One RL step takes {questions_per_step(config)} questions, but there are {questions}. "
+            "Add some under `data.rl`, or lower `grpo.gradient_accumulation_steps`."
+        )
+    passes = config.steps_per_generation * config.num_iterations
+    steps = math.ceil(questions // questions_per_step(config) * config.num_train_epochs)
+    updates = math.ceil(steps * passes / config.gradient_accumulation_steps)
+    updates = config.max_steps if config.max_steps > 0 else updates
+    return math.ceil(updates * config.gradient_accumulation_steps / passes), updates
+
+
+def question_order(config: Any, questions: int) -> list[int]:
+    """All epochs end to end. TRL's sampler would replay the first epoch's order after a resume."""
+    rng, per_step = random.Random(config.seed), questions_per_step(config)
+    order: list[int] = []
+    while len(order) < schedule(config, questions)[0] * per_step:
+        epoch = list(range(questions))
+        if config.shuffle_dataset:
+            rng.shuffle(epoch)
+        order += epoch[: questions - questions % per_step]
+    return order

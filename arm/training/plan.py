@@ -1,0 +1,119 @@
+"""What training would do, worked out without weights, and the mistakes that would stop it."""
+
+import math
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any
+
+from transformers import AutoConfig
+
+from arm.chat import Renderer
+from arm.errors import UserError
+from arm.formats import Format
+from arm.recipe import Recipe
+from arm.training.config import build_config, check_keys, lora_config, trl_keys
+from arm.training.grpo import completion_limit, questions_per_step, schedule, short_prompts
+from arm.training.scratch import new_config, new_renderer
+from arm.training.sft import Rows, length_limit, tokenize
+
+_HARDWARE_KEYS = ("bf16", "fp16", "tf32", "deepspeed", "fsdp", "fsdp_config")
+
+
+def check_settings(recipe: Recipe, processes: int) -> None:
+    """Every mistake that the recipe alone can show."""
+    check_keys(recipe)
+    for stage in ("sft", "grpo"):
+        if section := getattr(recipe, stage):
+            _as_one_process(recipe, stage, processes)
+            lora_config(section)
+    if recipe.grpo:
+        config = _as_one_process(recipe, "grpo", processes)
+        if recipe.grpo.objective == "routed" and config.num_generations % len(Format):
+            raise UserError(
+                "The routed objective needs `grpo.num_generations` to be a multiple of 4."
+            )
+        if config.eval_strategy != "no":
+            raise UserError(
+                "'grpo.eval_strategy' cannot be set: the `eval` stage does the evaluating."
+            )
+
+
+def missing_packages(recipe: Recipe) -> list[str]:
+    wanted = {
+        "deepspeed": "zero" in (recipe.accelerate or ""),
+        "vllm": bool(recipe.grpo and recipe.grpo.trl.get("use_vllm")),
+    }
+    return [name for name, needed in wanted.items() if needed and find_spec(name) is None]
+
+
+def describe_model(recipe: Recipe, sft_rows: Rows, rl_rows: Rows) -> Iterator[str]:
+    """The rows may be empty, where the data is out of reach."""
+    if isinstance(recipe.model, str):
+        renderer, model_config = (
+            Renderer.load(recipe.model),
+            AutoConfig.from_pretrained(recipe.model),
+        )
+    else:
+        renderer = new_renderer(sft_rows)
+        model_config = new_config(recipe.model, renderer)
+    renderer.adapt_for_training()
+    context = length_limit(None, model_config)
+    stops = renderer.tokenizer.convert_ids_to_tokens(renderer.stop_ids)
+    yield f"context of {context} tokens; stop tokens {stops}"
+    for row in (sft_rows or rl_rows)[:1]:
+        yield f"sample prompt: {renderer.prompt_text(row['prompt'])!r}"
+    if recipe.sft and sft_rows:
+        yield f"sample completion: {sft_rows[0]['completion'][0]['content'] + stops[0]!r}"
+        tokenize(
+            sft_rows, renderer, length_limit(trl_keys(recipe, "sft")["max_length"], model_config)
+        )
+    if recipe.grpo and rl_rows:
+        longest = short_prompts(
+            rl_rows, renderer, min(recipe.grpo.max_prompt_length, context // 2)
+        )[1]
+        completion_limit(trl_keys(recipe, "grpo")["max_completion_length"], longest, context)
+
+
+def describe_sft(recipe: Recipe, processes: int, rows: int | None) -> Iterator[str]:
+    config = _as_one_process(recipe, "sft", processes)
+    yield _batch_arithmetic(config, processes, "rows")
+    if config.max_steps > 0:
+        yield f"{config.max_steps} updates"
+    elif rows is not None:
+        per_update = config.per_device_train_batch_size * config.gradient_accumulation_steps
+        yield f"{math.ceil(math.ceil(rows / per_update) * config.num_train_epochs)} updates"
+
+
+def describe_grpo(recipe: Recipe, processes: int, questions: int | None) -> Iterator[str]:
+    config = _as_one_process(recipe, "grpo", processes)
+    per_step = questions_per_step(config)
+    updates_per_step = (
+        config.steps_per_generation * config.num_iterations / config.gradient_accumulation_steps
+    )
+    yield f"rollouts from {'vLLM' if config.use_vllm else 'transformers'}, on this machine"
+    yield (
+        f"a step samples {per_step} questions x {config.num_generations} rollouts, "
+        f"for {updates_per_step:g} update(s)"
+    )
+    yield _batch_arithmetic(config, processes, "rollouts")
+    if questions is not None:
+        yield "T = {} rollout steps, {} updates".format(*schedule(config, questions))
+
+
+def _as_one_process(recipe: Recipe, stage: str, processes: int) -> Any:
+    """TRL checks the batch arithmetic itself, if one process is given the batches of all."""
+    keys = {
+        key: value for key, value in trl_keys(recipe, stage).items() if key not in _HARDWARE_KEYS
+    }
+    keys["per_device_train_batch_size"] = keys.get("per_device_train_batch_size", 8) * processes
+    return build_config(stage, keys | {"bf16": False, "use_cpu": True}, Path(gettempdir()))
+
+
+def _batch_arithmetic(config: Any, processes: int, unit: str) -> str:
+    together, accumulated = config.per_device_train_batch_size, config.gradient_accumulation_steps
+    return (
+        f"an update takes {together // processes} a device x {processes} process(es) x "
+        f"{accumulated} accumulated = {together * accumulated} {unit}"
+    )

@@ -1,0 +1,101 @@
+"""Rollouts for the trainer: plain sampling through `arm.decoding`, and forced opening tags."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import (
+    LogitsProcessorList,
+    MinPLogitsWarper,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
+from trl.models import unwrap_model_for_generation
+
+from arm import decoding
+from arm.errors import UserError
+
+Ids = list[list[int]]
+# What TRL expects of a turn: completions, their log-probabilities under vLLM, and top-k sets.
+Turn = tuple[Ids, list[list[float | None]] | None, Any]
+
+_TAG_ROWS = 64
+
+
+def can_decode(trainer: Any) -> bool:
+    """Whether this is plain sampling with transformers. Anything else is left to TRL."""
+    args = trainer.args
+    other_engine = (
+        args.use_vllm or args.use_transformers_continuous_batching or args.cache_implementation
+    )
+    other_sampling = args.generation_kwargs or args.repetition_penalty != 1
+    return not (other_engine or other_sampling) and _can_run_alone(trainer)
+
+
+def decode(trainer: Any, prompts: Ids, num_generations: int) -> Turn:
+    """`prompts` already repeat each question `num_generations` times."""
+    args = trainer.args
+    warpers = LogitsProcessorList([TemperatureLogitsWarper(float(args.temperature))])
+    warpers += [TopKLogitsWarper(args.top_k)] if args.top_k else []
+    warpers += [TopPLogitsWarper(args.top_p)] if args.top_p < 1 else []
+    warpers += [MinPLogitsWarper(args.min_p)] if args.min_p else []
+
+    def choose(logits: Any) -> torch.Tensor:
+        return torch.multinomial(warpers(None, logits).softmax(dim=-1), 1)[:, 0]  # type: ignore[arg-type]
+
+    context = getattr(trainer.model.config.get_text_config(), "max_position_embeddings", 2**20)
+    limits = [min(args.max_completion_length or context, context - len(ids)) for ids in prompts]
+    with _whole_model(trainer) as model:
+        return decoding.sample(model, prompts, limits, trainer.eos_token_ids, choose), None, None
+
+
+def prefilled(generate: Callable[..., Turn], prompts: Ids, tags: Ids) -> Turn:
+    """Continue each prompt after its tag, and return the tag as part of the completion."""
+    # Rows of a group now differ, so a vLLM server must not take one prompt for all of them.
+    started = [prompt + tag for prompt, tag in zip(prompts, tags, strict=True)]
+    endings, logprobs, top_k_sets = generate(started, num_generations=1)
+    if top_k_sets is not None:
+        raise UserError(
+            "The routed objective cannot be combined with top_k, top_p or min_p on vLLM."
+        )
+    if logprobs is not None:  # None tells TRL that a token needs no importance correction
+        logprobs = [[*[None] * len(tag), *row] for tag, row in zip(tags, logprobs, strict=True)]
+    return [[*tag, *ending] for tag, ending in zip(tags, endings, strict=True)], logprobs, None
+
+
+def tag_logprobs(trainer: Any, prompts: Ids, tags: Ids) -> list[float]:
+    """log P(tag | prompt) of each row under the present policy."""
+    if not _can_run_alone(trainer):
+        raise UserError(
+            "The routed objective needs an attention-only model under DDP or DeepSpeed, "
+            "with `ds3_gather_for_generation`."
+        )
+    rows = [(tuple(prompt), tuple(tag)) for prompt, tag in zip(prompts, tags, strict=True)]
+    distinct = list(dict.fromkeys(rows))
+    found: list[float] = []
+    with _whole_model(trainer) as model:
+        for start in range(0, len(distinct), _TAG_ROWS):
+            some_prompts, some_tags = zip(*distinct[start : start + _TAG_ROWS], strict=True)
+            found += decoding.continuation_logprobs(
+                model, some_prompts, some_tags, trainer.temperature
+            )
+    by_row = dict(zip(distinct, found, strict=True))
+    return [by_row[row] for row in rows]
+
+
+def _can_run_alone(trainer: Any) -> bool:
+    """Ranks take different numbers of steps here, so each must hold all the weights."""
+    sharded = trainer.is_fsdp_enabled or not trainer.args.ds3_gather_for_generation
+    return not sharded and decoding.supports(trainer.model.config)
+
+
+@contextmanager
+def _whole_model(trainer: Any) -> Iterator[Any]:
+    with unwrap_model_for_generation(
+        trainer.model_wrapped,
+        trainer.accelerator,
+        gradient_checkpointing_kwargs=trainer.args.gradient_checkpointing_kwargs,
+    ) as model:
+        yield model
