@@ -1,0 +1,1 @@
+"""Evaluation, regrading and comparison. Every figure is computed from stored samples."""

@@ -1,0 +1,123 @@
+"""Evaluates a model. Samples are written as they come, so an interrupted evaluation resumes."""
+
+from collections.abc import Iterator
+from itertools import islice, tee
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from arm.errors import Unreachable, UserError
+from arm.evaluation.metrics import Result
+from arm.evaluation.output import claim_folder, write_results
+from arm.evaluation.samples import SAMPLES, Sample, graded
+from arm.files import append_row, model_digest, open_to_append, read_jsonl
+from arm.modes import CALIBRATION_QUESTIONS, Reasoner, Reply, in_order
+from arm.recipe import Evaluation, Generation, Source
+from arm.run_folder import source_digests, without_incidentals
+from arm.tasks import problems, resolve, sample
+from arm.tasks.problem import Problem
+
+Job = tuple[Problem, str, int | None, int]  # a problem, a mode, a token budget, a sample number
+
+
+def evaluate(
+    model: str,
+    settings: Evaluation,
+    folder: Path,
+    overwrite: bool = False,
+    curves: Path | None = None,
+) -> list[Result]:
+    """`curves` is a metrics file of RL, for the report."""
+    sources = task_sources(settings)
+    counts = [count_questions(source) for source in sources]  # a bad row fails before a model loads
+    record = without_incidentals(settings.model_dump(mode="json", exclude_defaults=True))
+    record |= {"model": model, "weights": model_digest(model), "files": source_digests(sources)}
+    claim_folder(folder, record, overwrite)
+
+    done = sum(1 for _ in read_jsonl(folder / SAMPLES))
+    total = sum(counts) * len(_settings(settings)) * settings.k
+    if done < total:
+        generation: dict[str, Any] = settings.model_dump(include=set(Generation.model_fields)) | {
+            "seed": settings.seed or 0
+        }
+        with Reasoner(model, **generation) as reasoner, open_to_append(folder / SAMPLES) as file:
+            if settings.token_budget:
+                stride = max(1, sum(counts) // CALIBRATION_QUESTIONS)
+                every = (problem.prompt for source in sources for problem in _problems(source))
+                reasoner.calibrate(list(islice(every, 0, None, stride)))
+            samples = _generate(reasoner, islice(_jobs(sources, settings), done, None), settings)
+            for row in tqdm(samples, desc="evaluating", initial=done, total=total, mininterval=1):
+                append_row(file, row)
+    return write_results(folder, model, settings.lenient, curves)
+
+
+def describe(settings: Evaluation) -> Iterator[str]:
+    """The plan of a dry run."""
+    replies = len(_settings(settings)) * settings.k
+    for source in task_sources(settings):
+        try:
+            yield f"{source.name}: {count_questions(source):,} questions, {replies} replies to each"
+        except Unreachable as error:
+            yield f"not checked: {error}"
+
+
+def task_sources(settings: Evaluation) -> list[Source]:
+    if not settings.tasks:
+        raise UserError("Name what to evaluate on, such as `--tasks gsm8k` or `--tasks mine.csv`.")
+    defaults = settings.model_dump(include={"kind", "limit"}, exclude_none=True)
+    sources = resolve(settings.tasks, "test", settings.data_dir, **defaults)
+    names = [source.name for source in sources]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"Two tasks are named '{twice[0]}'. Give each a `name` of its own.")
+    return sources
+
+
+def count_questions(source: Source) -> int:
+    ids: set[int] = set()
+    for problem in _problems(source):
+        if hash(problem.id) in ids:
+            raise UserError(f"{source.path}: two questions have the id '{problem.id}'.")
+        ids.add(hash(problem.id))
+    return len(ids)
+
+
+def _problems(source: Source) -> Iterator[Problem]:
+    return iter(sample(problems(source), source.limit, attrgetter("key")))
+
+
+def _settings(settings: Evaluation) -> list[tuple[str, int | None]]:
+    modes = [(mode, None) for mode in settings.modes]
+    return list(
+        dict.fromkeys([*modes, *(("adaptive", budget) for budget in settings.token_budget)])
+    )
+
+
+def _jobs(sources: list[Source], settings: Evaluation) -> Iterator[Job]:
+    for source in sources:
+        for mode, budget in _settings(settings):
+            for problem in _problems(source):
+                yield from ((problem, mode, budget, number) for number in range(settings.k))
+
+
+def _generate(reasoner: Reasoner, jobs: Iterator[Job], settings: Evaluation) -> Iterator[Sample]:
+    to_submit, to_grade = tee(jobs)
+    futures = (
+        reasoner.submit(problem.prompt, mode, budget, sample=number, kind=problem.kind)
+        for problem, mode, budget, number in to_submit
+    )
+    for reply, (problem, mode, budget, _) in zip(in_order(futures), to_grade, strict=True):
+        row = {
+            "id": problem.id,
+            "task": problem.task,
+            "difficulty": problem.difficulty,
+            "kind": problem.kind,
+        }
+        row |= {"mode": mode, "question": problem.question, "answer": problem.answer}
+        drafts = {"drafts": list(map(_stored, reply.drafts))} if len(reply.drafts) > 1 else {}
+        yield graded({**row, "token_budget": budget, **_stored(reply), **drafts}, settings)
+
+
+def _stored(reply: Reply) -> dict[str, Any]:
+    return {"completion": reply.completion, "tokens": reply.tokens, "truncated": reply.truncated}

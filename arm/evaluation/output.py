@@ -1,0 +1,40 @@
+"""An evaluation's folder: its settings, samples, results and report."""
+
+from pathlib import Path
+from typing import Any
+
+from arm.errors import UserError
+from arm.evaluation.metrics import Result, summarise
+from arm.evaluation.report import write_report
+from arm.evaluation.samples import DERIVED, RESULTS, SAMPLES, stored_samples
+from arm.files import changed_keys, read_json, write_json
+
+_SETTINGS = "settings.json"
+_REPORT = "report.html"
+
+
+def claim_folder(folder: Path, settings: dict[str, Any], overwrite: bool) -> None:
+    """Keep samples that these same settings made. Replace any others only when told to."""
+    if folder.is_file():
+        raise UserError(f"The output folder {folder} is a file.")
+    outputs = [folder / name for name in (SAMPLES, DERIVED, RESULTS, _REPORT)]
+    stored = read_json(folder / _SETTINGS) if (folder / _SETTINGS).exists() else {}
+    changes = changed_keys(stored, settings)
+    if changes and any(path.exists() and path.stat().st_size for path in outputs):
+        if not overwrite:
+            raise UserError(
+                f"{folder} holds an evaluation with other settings ({', '.join(changes)}). "
+                "Choose another --output_dir, or pass --overwrite."
+            )
+        for path in outputs:
+            path.unlink(missing_ok=True)
+    write_json(folder / _SETTINGS, settings)
+
+
+def write_results(
+    folder: Path, model: str, lenient: bool, curves: Path | None = None
+) -> list[Result]:
+    results = summarise(stored_samples(folder), model, lenient)
+    write_report(folder / _REPORT, results, stored_samples(folder), curves)
+    write_json(folder / RESULTS, {"results": results})
+    return results
