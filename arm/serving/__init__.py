@@ -1,0 +1,1 @@
+"""`arm serve`: OpenAI's chat API over `arm.Reasoner`."""

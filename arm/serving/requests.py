@@ -1,0 +1,137 @@
+"""A chat completion request. What would change the result, and is not supported, is refused."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from arm.chat import Messages
+from arm.formats import Format
+from arm.recipe import Mode
+
+EFFORTS = {
+    "none": Format.DIRECT,
+    "minimal": Format.DIRECT,
+    "low": Format.SHORT_COT,
+    "medium": Format.CODE,
+    "high": Format.LONG_COT,
+    "xhigh": Format.LONG_COT,
+    "max": Format.LONG_COT,
+}
+_WITHOUT_EFFECT = (
+    "user",
+    "metadata",
+    "store",
+    "service_tier",
+    "safety_identifier",
+    "prompt_cache_key",
+    "parallel_tool_calls",
+)
+# Clients often send a parameter with the value that asks for nothing.
+_NEUTRAL: dict[str, list[Any]] = {
+    "n": [1],
+    "stop": [[]],
+    "presence_penalty": [0],
+    "frequency_penalty": [0],
+    "logprobs": [False],
+    "top_logprobs": [0],
+    "logit_bias": [{}],
+    "tools": [[]],
+    "tool_choice": ["none", "auto"],
+    "response_format": [{"type": "text"}],
+    "modalities": [["text"]],
+}
+
+
+class APIError(Exception):
+    def __init__(
+        self, status: int, message: str, param: str | None = None, code: str | None = None
+    ):
+        kind = (
+            "server_error"
+            if status >= 500
+            else "rate_limit_error"
+            if status == 429
+            else "invalid_request_error"
+        )
+        self.status = status
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+class _TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[_TextPart]
+
+
+class _StreamOptions(BaseModel):
+    include_usage: bool = False
+
+
+class ChatRequest(BaseModel):
+    model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
+
+    model: str | None = None  # there is one model, under whatever name it is asked for
+    messages: list[_Message] = Field(min_length=1)
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, gt=0, le=1)
+    max_tokens: PositiveInt | None = None
+    max_completion_tokens: PositiveInt | None = None
+    seed: int | None = None
+    reasoning_effort: str | None = None
+    mode: Mode | None = None
+    token_budget: PositiveInt | None = None
+
+    @property
+    def conversation(self) -> Messages:
+        return [
+            {
+                "role": "system" if message.role == "developer" else message.role,
+                "content": message.content
+                if isinstance(message.content, str)
+                else "\n".join(part.text for part in message.content),
+            }
+            for message in self.messages
+        ]
+
+    @property
+    def named_mode(self) -> str | None:
+        return self.mode or EFFORTS.get(self.reasoning_effort or "")
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        given = self.model_dump(include={"temperature", "top_p", "seed"})
+        given["max_tokens"] = self.max_completion_tokens or self.max_tokens
+        return {key: value for key, value in given.items() if value is not None}
+
+
+def read_request(body: bytes) -> ChatRequest:
+    try:
+        request = ChatRequest.model_validate_json(body)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        param = ".".join(map(str, problem["loc"][:3])) or None
+        reason = "only text is supported" if "content" in problem["loc"] else problem["msg"]
+        raise APIError(400, f"{param or 'The body'}: {reason}", param) from error
+
+    for name, value in (request.model_extra or {}).items():
+        if (
+            value is not None
+            and name not in _WITHOUT_EFFECT
+            and value not in _NEUTRAL.get(name, [])
+        ):
+            raise APIError(
+                400, f"The parameter '{name}' is not supported.", name, "unsupported_parameter"
+            )
+    if request.reasoning_effort not in (None, *EFFORTS):
+        raise APIError(
+            400, f"reasoning_effort must be one of: {', '.join(EFFORTS)}.", "reasoning_effort"
+        )
+    if request.messages[-1].role != "user":
+        raise APIError(400, "The last message must be the user's.", "messages")
+    return request
