@@ -1,0 +1,99 @@
+"""Runs a recipe's stages in order, and skips those that are finished."""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from arm import launcher
+from arm.errors import UserError
+from arm.recipe import Recipe
+from arm.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+def run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
+    """Run `stages`, or all. With `overwrite`, redo those whose settings have changed."""
+    folder = RunFolder(recipe)
+    stages = stages or folder.stages
+    check(recipe, stages, overwrite)
+    for stage in stages:
+        if folder.is_done(stage) and not folder.changes(stage):
+            logger.info("%s is already done, in %s", stage, folder.stage(stage))
+            continue
+        if launcher.is_main_rank():
+            folder.save_recipe()
+            folder.begin(stage)
+        if launcher.needs_own_process(recipe, stage):
+            launcher.launch(recipe, stage, folder.recipe_file)
+            continue
+        logger.info("== %s ==", stage)
+        started = time.monotonic()
+        summary = _run_stage(recipe, stage)
+        if launcher.is_main_rank():
+            folder.finish(stage, {"seconds": round(time.monotonic() - started, 1), **summary})
+    if "eval" in stages and launcher.CHILD_MARK not in os.environ:
+        from arm.evaluation.stage import print_run
+
+        print_run(recipe)
+
+
+def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = False) -> None:
+    """Fail now, not after the stages before the faulty one have run."""
+    from arm.training import config, plan
+
+    folder = RunFolder(recipe)
+    for stage in stages:
+        if stage not in folder.stages:
+            raise UserError(f"The recipe skips this stage: it has `{stage}: null`.")
+    if recipe.sft is None and not isinstance(recipe.model, str):
+        raise UserError("A model that starts from scratch needs the `sft` stage.")
+    if "eval" in stages and recipe.eval and not (recipe.eval.tasks or recipe.data.questions):
+        raise UserError("There is nothing to evaluate. Set `eval.tasks`, or `eval: null`.")
+    if "RANK" in os.environ:  # under a launcher, building a trial config would start the job
+        config.check_keys(recipe)
+    else:
+        plan.check_settings(recipe, launcher.process_count(recipe))
+    if not dry and {"sft", "grpo"} & set(stages) and (missing := plan.missing_packages(recipe)):
+        raise UserError(
+            f"This recipe needs {missing[0]}. Install ARM with its `{missing[0]}` extra."
+        )
+
+    folder.check_sources()
+    folder.check_is_ours()
+    for stage in folder.stages[: folder.stages.index(stages[0])]:
+        if not folder.is_done(stage) and not dry:
+            raise UserError(
+                f"{stage} has not finished in {folder.root}. Run `arm {stage}` first, or `arm run`."
+            )
+        if changes := folder.changes(stage):
+            logger.warning(
+                "Using the stored %s stage, which differs in: %s", stage, ", ".join(changes)
+            )
+    for stage in stages:
+        if (changes := folder.changes(stage)) and not overwrite:
+            raise UserError(
+                f"{folder.stage(stage)} was made with other settings ({', '.join(changes)}). "
+                "Choose another --output_dir, or pass --overwrite to redo the stages that changed."
+            )
+
+
+def _run_stage(recipe: Recipe, stage: str) -> dict[str, Any]:
+    match stage:
+        case "prepare":
+            from arm.data.prepare import prepare
+
+            return prepare(recipe)
+        case "sft":
+            from arm.training.sft import train_sft
+
+            return train_sft(recipe)
+        case "grpo":
+            from arm.training.grpo import train_grpo
+
+            return train_grpo(recipe)
+    from arm.evaluation.stage import evaluate_run
+
+    return evaluate_run(recipe)
