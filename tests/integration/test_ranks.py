@@ -1,0 +1,87 @@
+"""Two real ranks on the CPU, started as a user's run starts them."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from arm.launcher import accelerate_command
+from tests.tiny import ROOT, TINY_RECIPE, rows_of, weight_gap
+
+needs_deepspeed = pytest.mark.skipif(
+    not find_spec("deepspeed"), reason="DeepSpeed is not installed"
+)
+CONFIGS = ["ddp", pytest.param("zero3", marks=needs_deepspeed)]
+SLOW_CONFIGS = [pytest.param("zero2", marks=[needs_deepspeed, pytest.mark.slow])]
+ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu", "PYTHONPATH": str(ROOT)}
+
+
+def split_group(launch, model, folder):
+    command = [*launch, "-m", "tests.integration.split_group", model, folder]
+    subprocess.run(command, env=os.environ | ON_CPU, check=True, timeout=300)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def one_process(tiny_model, tmp_path_factory):
+    return split_group([sys.executable], tiny_model, tmp_path_factory.mktemp("one"))
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_split_group_trains_as_in_one_process(tiny_model, one_process, tmp_path, config):
+    split_group(accelerate_command(config, 2, on_gpu=False), tiny_model, tmp_path)
+    for objective in ("routed", "ada_grpo"):
+        alone, first, second = (
+            json.loads(path.read_text())
+            for folder in (one_process, tmp_path)
+            for path in sorted(folder.glob(f"{objective}/rank*.json"))
+        )
+        assert (first["ranks"], first["deepspeed"]) == (2, config == "zero3")
+        assert sorted(first["advantages"] + second["advantages"]) == sorted(alone["advantages"])
+        moved = weight_gap(tiny_model, one_process / objective)
+        assert weight_gap(tmp_path / objective, one_process / objective) < 0.01 * moved
+    assert first["rewards"] == second["rewards"] == approx([4, 4 / 3, 4 / 3, 4 / 3])
+    assert (sorted(first["advantages"]), second["advantages"]) == (
+        approx([-0.5, 1.5], abs=1e-5),
+        approx([-0.5, -0.5], abs=1e-5),
+    )
+
+
+@pytest.mark.parametrize("config", CONFIGS + SLOW_CONFIGS)
+def test_a_recipe_runs_on_two_ranks(cli, tiny_model, monkeypatch, config):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    flags = [
+        "--sft.max_steps",
+        3,
+        "--sft.lora.r",
+        4,
+        "--grpo.per_device_train_batch_size",
+        6,
+        "--eval.limit",
+        2,
+    ]  # 12 rows a rank
+    cli(
+        "run",
+        TINY_RECIPE,
+        "--model",
+        tiny_model,
+        "--accelerate",
+        config,
+        "--num_processes",
+        2,
+        "--output_dir",
+        "run",
+        *flags,
+    )
+    assert 0 < weight_gap(tiny_model, "run/sft/model") < 0.1
+    assert 0 < weight_gap("run/sft/model", "run/model") < 0.01
+    logs = rows_of("run/grpo/metrics.jsonl")
+    assert [log["decay"] for log in logs[:2]] == approx([1, 0.5]) and logs[0]["kl"] == approx(
+        0, abs=1e-6
+    )
+    assert Path("run/eval/results.json").exists()

@@ -1,0 +1,169 @@
+"""Real vLLM: synced rollouts, the three modes, and `arm serve` in front of `vllm serve`."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import openai
+import pytest
+import torch
+
+import arm
+from arm.chat import as_messages
+from arm.formats import Format
+from tests.tiny import ARM, QUESTIONS, ROOT, TINY_RECIPE, rows_of
+
+pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
+
+ON_GPU = torch.cuda.is_available()
+ENGINE = {"enforce_eager": True, "dtype": "float32", "gpu_memory_utilization": 0.2}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def on_loopback():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VLLM_NO_USAGE_STATS", "1")
+        patch.setenv("VLLM_HOST_IP", "127.0.0.1")
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        patch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+        patch.setenv("TORCH_COMPILE_DISABLE", "1")
+        patch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
+        patch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+        yield
+
+
+@contextmanager
+def serving(*command):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0)
+    with subprocess.Popen(
+        [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+    ) as process:
+        try:
+            for _ in range(300):
+                assert process.poll() is None
+                with suppress(openai.APIConnectionError):
+                    client.models.list()
+                    break
+                time.sleep(1)
+            yield client
+        finally:
+            process.terminate()
+
+
+def colocated(model, folder, *flags):
+    flags = [
+        "--model",
+        model,
+        "--sft",
+        "null",
+        "--eval",
+        "null",
+        "--output_dir",
+        folder,
+        "--grpo.use_vllm",
+        "true",
+        "--grpo.bf16",
+        "false",
+        "--num_processes",
+        1,
+        *flags,
+    ]
+    subprocess.run(
+        [sys.executable, "-m", "tests.integration.colocated", *map(str, [TINY_RECIPE, *flags])],
+        cwd=ROOT,
+        env=os.environ | {"MASTER_ADDR": "127.0.0.1"},
+        check=True,
+        timeout=400,
+    )
+    assert json.loads(Path(folder, "grpo/stage.json").read_text())["rollouts"] == "vLLM (colocate)"
+    return [log for log in rows_of(folder / "grpo/metrics.jsonl") if "accuracy" in log]
+
+
+@pytest.mark.parametrize("objective", ["ada_grpo", "routed"])
+def test_colocated_rollouts_follow_the_trained_weights(tiny_model, tmp_path, objective):
+    sleep = ["--grpo.vllm_enable_sleep_mode", ON_GPU]
+    logs = colocated(
+        tiny_model,
+        tmp_path,
+        "--grpo.objective",
+        objective,
+        "--grpo.max_steps",
+        5,
+        "--grpo.learning_rate",
+        3e-3,
+        *sleep,
+    )
+    # Stale weights would give the reference's probabilities, from which the policy has moved far.
+    assert logs[-1]["kl"] > 0.01
+    assert max(log["sampling/sampling_logp_difference/mean"] for log in logs) < (
+        0.02 if ON_GPU else 1e-3
+    )
+
+
+def test_the_seed_reaches_colocated_vllm(tiny_model, tmp_path):
+    flags = ["--grpo.max_steps", 1, "--grpo.shuffle_dataset", "false"]
+    first, second = (
+        colocated(tiny_model, tmp_path / str(seed), "--seed", seed, *flags)[0] for seed in (1, 2)
+    )
+    assert [first[f"formats/{f}/share"] for f in Format] != [
+        second[f"formats/{f}/share"] for f in Format
+    ]
+
+
+def check_against_transformers(reasoner, model):
+    with arm.Reasoner(model, "transformers", temperature=0) as plain:
+        for mode in ("adaptive", *Format, "consensus"):
+            theirs, ours = (r.answer(QUESTIONS[:8], mode) for r in (plain, reasoner))
+            assert all(reply.valid and not reply.truncated for reply in ours)
+            assert sum(a.completion == b.completion for a, b in zip(theirs, ours, strict=True)) >= 6
+            assert ours[0].prompt_tokens == theirs[0].prompt_tokens
+        request = plain._request(QUESTIONS[0], 0)
+        chances = [
+            torch.tensor(r._start(r._tag_logprobs(request)).result()).softmax(0)
+            for r in (plain, reasoner)
+        ]
+        torch.testing.assert_close(*chances, atol=0.01, rtol=0)
+    assert reasoner.submit(QUESTIONS[0], "long_cot", max_tokens=6).result().truncated
+
+
+def test_the_vllm_backend_in_every_mode(tiny_model):
+    with arm.Reasoner(tiny_model, "vllm", temperature=0, backend_options=ENGINE) as reasoner:
+        check_against_transformers(reasoner, tiny_model)
+
+
+def test_stock_vllm_serve_and_arm_serve_in_front_of_it(tiny_model):
+    options = [f"--{key}={value}" for key, value in ENGINE.items() if value is not True]
+    with serving(
+        Path(sys.executable).with_name("vllm"), "serve", tiny_model, "--enforce-eager", *options
+    ) as upstream:
+        request = {"model": tiny_model, "messages": as_messages(QUESTIONS[0]), "temperature": 0}
+        stock = upstream.chat.completions.create(**request)
+        assert (
+            stock.choices[0].finish_reason == "stop"
+            and arm.parse(stock.choices[0].message.content).valid
+        )
+
+        with arm.Reasoner(tiny_model, base_url=str(upstream.base_url), temperature=0) as reasoner:
+            check_against_transformers(reasoner, tiny_model)
+        with serving(
+            *ARM, "serve", "--model", tiny_model, "--base_url", upstream.base_url
+        ) as client:
+            assert (
+                client.chat.completions.create(**request).usage.completion_tokens
+                == stock.usage.completion_tokens
+            )
+            chunks = list(
+                client.chat.completions.create(**request, reasoning_effort="high", stream=True)
+            )
+            assert (chunks[-1].arm["format"], chunks[-1].arm["valid"]) == ("long_cot", True)
+            assert "".join(getattr(c.choices[0].delta, "reasoning", "") for c in chunks).startswith(
+                "Start"
+            )

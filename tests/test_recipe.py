@@ -1,0 +1,109 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from arm.recipe import bundled_recipes, load_recipe
+from arm.training.config import trl_keys
+from tests.tiny import TINY_RECIPE
+
+COMMANDS = [
+    "run",
+    "prepare",
+    "sft",
+    "grpo",
+    "eval",
+    "generate",
+    "score",
+    "compare",
+    "serve",
+    "recipes",
+]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--grpo.learnig_rate", "1"], "Did you mean 'grpo.learning_rate'?"),
+        (["--grpo.objectiv", "grpo"], "Did you mean 'grpo.objective'?"),
+        (["--sft.lora.rr", "4"], "Did you mean 'sft.lora.r'?"),
+        (["--data.teachers.code.modle", "x"], "Did you mean 'data.teachers.code.model'?"),
+        (["--data.rl", "[{path: a.csv, limt: 1}]"], "Did you mean 'data.rl.limit'?"),
+        (["--sed", "1"], "Did you mean 'seed'?"),
+        (["--eval.modes", "long"], "Did you mean 'long_cot'?"),
+        (["--eval.tasks", "chain-easy"], "Did you mean 'chains-easy'?"),
+        (["--eval.voters", "direct"], "two or three"),
+        (["--grpo.objective", "ppo"], "'ada_grpo', 'grpo' or 'routed'"),
+        (["--grpo.num_generations", "1"], "at least 2"),
+        (["--grpo.num_generations", "5"], "divisible"),
+        (["--grpo.num_generations", "2", "--grpo.objective", "routed"], "multiple of 4"),
+        (["--grpo.learning_rate", "fast"], "valid number"),
+        (["--sft.output_dir", "x"], "cannot be set"),
+        (["--accelerate", "zero4"], "Unknown accelerate config"),
+        (["--kind", "nowhere.grade"], "Cannot import the grader"),
+    ],
+)
+def test_a_mistake_fails_before_any_work_with_one_line(cli, flags, message):
+    outcome = cli("run", TINY_RECIPE, *flags, status=2)
+    assert message in outcome.err and outcome.err.count("\n") == 1
+    assert not Path("runs").exists()
+
+
+def test_exponents_are_numbers_and_flags_beat_the_file(tmp_path):
+    (tmp_path / "r.yaml").write_text("model: m\nseed: 3\ngrpo: {learning_rate: 1e-6, beta: 0}\n")
+    recipe = load_recipe(str(tmp_path / "r.yaml"), {"grpo.beta": 0.5})
+    assert (recipe.grpo.trl, recipe.seed) == ({"learning_rate": 1e-6, "beta": 0.5}, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("model: a\nmodel: b", "line 2: 'model' is given twice"),
+        ("model: [", "line 1"),
+        ("", "key: value"),
+        ("seed: 1", "'model' is required"),
+    ],
+)
+def test_a_broken_recipe_file(cli, text, message):
+    Path("r.yaml").write_text(text)
+    assert message in cli("run", "r.yaml", status=2).err
+
+
+@pytest.mark.parametrize("name", bundled_recipes())
+def test_no_recipe_has_a_hidden_length_penalty_or_uploads(name):
+    if (recipe := load_recipe(name)).grpo:
+        keys = trl_keys(recipe, "grpo")
+        assert (keys["vllm_importance_sampling_mode"], keys["loss_type"]) == (
+            "token_truncate",
+            "dapo",
+        )
+        assert (keys["report_to"], keys["vllm_server_host"]) == ("none", "127.0.0.1")
+        assert not {"top_p", "push_to_hub", "mask_truncated_completions"} & keys.keys()
+
+
+def test_recipes_are_listed_and_can_be_copied(cli):
+    assert [line.split()[0] for line in cli("recipes").out.splitlines()] == list(bundled_recipes())
+    Path("demo.yaml").write_text(cli("recipes", "demo").out)
+    assert load_recipe("demo.yaml") == load_recipe("demo")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_commands_help_has_an_example(cli, command):
+    assert f"example:\n  arm {command} " in cli(command, "--help").out
+
+
+@pytest.mark.parametrize(
+    ("words", "unwanted"), [(["--help"], "pydantic"), (["score", "rows.csv"], "torch")]
+)
+def test_light_commands_import_nothing_heavy(tmp_path, words, unwanted):
+    (tmp_path / "rows.csv").write_text("question,answer,completion\nq,\\sqrt4,<ANSWER>2</ANSWER>\n")
+    ran = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "arm", *words],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
+    assert "arm.cli" in imported and unwanted not in imported

@@ -1,0 +1,64 @@
+import pytest
+
+from arm.formats import Format, parse, render, render_code
+from arm.sandbox import Outcome, executed_answer, run
+
+
+def run_body(body):
+    return run(f"def f():\n    {body}", "f()")
+
+
+def test_a_program_gives_its_real_output():
+    execution = run_body(
+        "import math; print('noise'); return {'root': math.sqrt(16), 'answer': 12 / 4}"
+    )
+    assert (execution.outcome, execution.output, execution.answer) == (
+        Outcome.RAN,
+        "{'root': 4.0, 'answer': 3.0}",
+        "3",
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "while True: pass",
+        "return {'answer': 'a' * 10**10}",
+        "return {'answer': 'a' * 10**5}",
+        "return f()",
+        "return 1 / 0",
+        "return 5",
+        "return {'answer': None}",
+        "return {'answer': nope}",
+        "return (",
+    ],
+)
+def test_wrong_or_greedy_code_fails_and_the_next_still_runs(body):
+    assert run_body(body).outcome is Outcome.FAILED
+    assert run_body("return {'answer': 1}").answer == "1"
+
+
+@pytest.mark.parametrize(
+    "body", ["import sympy", "from fractions import Fraction", "import socket"]
+)
+def test_what_the_sandbox_lacks_is_counted_apart(body):
+    assert run_body(body).outcome is Outcome.UNSUPPORTED
+
+
+def test_no_files_and_no_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "42")
+    (tmp_path / "secret").write_text("42")
+    for body in (
+        f"return {{'answer': open('{tmp_path}/secret').read()}}",
+        f"open('{tmp_path}/made', 'w').write('x'); return {{'answer': 1}}",
+        "import os; return {'answer': os.environ['SECRET']}",
+    ):
+        assert run_body(body).answer is None
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(("expression", "expected"), [("6 * 7", "42"), ("1 / 0", "41")])
+def test_the_result_replaces_the_models_answer_unless_the_code_fails(expression, expected):
+    code = render_code(f"def f():\n    return {{'answer': {expression}}}", "f", "{'answer': 41}")
+    assert executed_answer(parse(render(Format.CODE, "41", code))) == expected
+    assert executed_answer(parse(render(Format.SHORT_COT, "41", code))) == "41"
