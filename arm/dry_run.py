@@ -29,9 +29,7 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
     ]
     known = not selection.unreachable
     faculty = Faculty(recipe.data, folder.teacher_replies)
-    started = (
-        from_the_data(selection.to_write, selection.checker) if recipe.needs_rationales else []
-    )
+    started = from_the_data(selection.to_write, selection.checker)
     faculty.check_coverage(started)
     counts = (
         f"{len(selection.ready) + len(started):,} SFT, {len(selection.rl):,} RL and "

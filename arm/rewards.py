@@ -13,7 +13,7 @@ from arm.formats import Format
 
 EPSILON = 1e-6
 # Routed: the weights of the pull towards uniform tags at step 0, and of keeping to the four tags.
-EXPLORATION = 0.02
+EXPLORATION = 0.1
 TAG_MASS = 0.1
 
 

@@ -36,7 +36,7 @@ OBJECTIVES: dict[str, dict[str, Any]] = {
     "routed": {"grpo.objective": "routed"},
 }
 LEARNING_RATES = dict.fromkeys(OBJECTIVES, 1e-4)
-GRID, TUNING_SEED = (3e-5, 1e-4, 3e-4), 100
+GRID, TUNING_SEED = (2e-4, 6e-4), 100
 LEVELS = ("easy", "medium", "hard")
 Run = dict[str, Any]
 

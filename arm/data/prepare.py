@@ -20,7 +20,7 @@ def prepare(recipe: Recipe) -> dict[str, Any]:
     faculty = Faculty(recipe.data, run.teacher_replies)
     check_sources(selection)
     kept = list(selection.ready)
-    if recipe.needs_rationales and selection.to_write:
+    if selection.to_write:
         started = from_the_data(selection.to_write, selection.checker)
         faculty.check_coverage(started)
         asyncio.run(faculty.teach(started, selection.checker))
@@ -41,7 +41,8 @@ def prepare(recipe: Recipe) -> dict[str, Any]:
     )
     write_card(card, run.stage("prepare"))
 
-    print(format_table(card))
+    if recipe.needs_rationales:
+        print(format_table(card))
     for what, count in card["removed"].items():
         logger.info("Removed %s: %d", what, count)
     logger.info(

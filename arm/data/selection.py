@@ -81,6 +81,8 @@ class Selection:
             self.ready.append(worked)
 
     def _add_sft(self, source: Source, taken: list[Problem]) -> None:
+        if not self.recipe.needs_rationales:
+            return
         if source.path != CHAINS:
             self.to_write += taken
             return

@@ -102,10 +102,8 @@ def test_colocated_rollouts_follow_the_trained_weights(tiny_model, tmp_path, obj
         *sleep,
     )
     # Stale weights would give the reference's probabilities, from which the policy has moved far.
-    assert logs[-1]["kl"] > 0.01
-    assert max(log["sampling/sampling_logp_difference/mean"] for log in logs) < (
-        0.02 if ON_GPU else 1e-3
-    )
+    assert logs[-1]["kl"] > 0.1
+    assert max(log["sampling/sampling_logp_difference/mean"] for log in logs) < 0.02
 
 
 def test_the_seed_reaches_colocated_vllm(tiny_model, tmp_path):

@@ -1,0 +1,133 @@
+"""Runs the commands and the Python in the README and the guides, on a tiny model."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import yaml
+
+from arm.recipe import Recipe, Source, Teacher, overridden
+from arm.tasks import chains
+from tests.fake_server import completion
+from tests.tiny import ARM, ROOT, TINY_RECIPE, results_of
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NEEDS_MORE_THAN_A_CPU = ("qwen2.5", "--base_url")
+
+
+def steps(page):
+    """("arm", words), ("python", code) or ("file", name, code), in the order of the page."""
+    for language, name, code in re.findall(
+        r'```(bash|python)(?: title="(.+)")?\n((?s:.*?))```', page.read_text()
+    ):
+        if language == "python":
+            yield ("file", name, code) if name else ("python", code)
+        for line in code.splitlines():
+            if line.startswith("arm ") and not any(word in line for word in NEEDS_MORE_THAN_A_CPU):
+                yield "arm", shlex.split(line, comments=True)[1:]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/method.md",
+        "docs/recipes.md",
+        "docs/scaling.md",
+        "docs/serving.md",
+        "docs/evaluation.md",
+    ],
+)
+def test_the_examples_run(cli, tiny_run, page):
+    shutil.copytree(tiny_run, "runs/demo")
+    shutil.copy(TINY_RECIPE, "demo")  # a file of that name comes before the bundled recipe
+    found = list(steps(ROOT / page))
+    assert found
+    for kind, *parts in found:
+        if kind == "arm":
+            assert cli(*parts[0], *["--limit", 4] * (parts[0][0] == "eval")).out
+        elif kind == "file":
+            Path(parts[0]).write_text(parts[1])
+        else:
+            exec(parts[0], {})
+
+
+def test_the_guide_from_a_csv_to_a_served_model(cli, server, tiny_model):
+    pairs = dict(islice(chains.questions("easy", "test"), 40))
+    Path("mine.csv").write_text(
+        "question,answer\n" + "".join(f"{q},{a}\n" for q, a in pairs.items())
+    )
+
+    def teacher(body):
+        instruction, _, question = body["messages"][0]["content"].rpartition("\n")
+        written = chains.completions(question)
+        return completion(
+            written[
+                "code"
+                if "Python" in instruction
+                else "long_cot"
+                if "care" in instruction
+                else "short_cot"
+            ]
+        )
+
+    server.reply = teacher
+    (_, [*copy, _, name]), *commands, (_, serve), (_, client_code) = steps(
+        ROOT / "docs/own-data.md"
+    )
+    edits = {
+        "model": tiny_model,
+        "data.questions": "mine.csv",
+        "data.teachers.default.base_url": server.url,
+    }
+    Path(name).write_text(yaml.safe_dump(overridden(yaml.safe_load(cli(*copy).out), edits)))
+    printed = [
+        cli(*(tiny_model if word.startswith("Qwen/") else word for word in words)).out
+        for _, words in commands
+    ]
+    assert "16 SFT, 20 RL and 4 held-out" in printed[0] and "95% interval" in printed[-1]
+
+    with subprocess.Popen([*ARM, *serve[:-1], "0"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(line.split()[-1] for line in process.stderr if line.startswith("Serving"))
+            exec(client_code.replace("http://127.0.0.1:8080/v1", url), names := {})
+        finally:
+            process.terminate()
+    assert names["reply"].usage.completion_tokens > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        headings = re.findall(
+            r"^#+ (.+)", (page.parent / target if target else page).read_text(), re.M
+        )
+        assert anchor in [
+            "",
+            *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings),
+        ]
+
+
+def test_every_key_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    recipe = Recipe(model="m", output_dir="d")
+    sections = [Source, Teacher, *map(type, (recipe, recipe.data, recipe.grpo, recipe.eval))]
+    assert [
+        key for section in sections for key in section.model_fields if f"{key}`" not in text
+    ] == []
+
+
+@pytest.mark.slow
+def test_the_demo_meets_its_targets(cli):
+    cli("run", "demo")
+    before, after = (
+        {r["difficulty"]: r for r in results_of(f"runs/demo/{name}") if r["mode"] == "adaptive"}
+        for name in ("eval_sft", "eval")
+    )
+    assert max(result["invalid_rate"] for result in after.values()) <= 0.02
+    assert sum(after[level]["accuracy"] - before[level]["accuracy"] for level in after) / 3 >= 0.15
+    assert after["easy"]["format_share"]["long_cot"] < after["hard"]["format_share"]["long_cot"]
