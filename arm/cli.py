@@ -1,6 +1,7 @@
 """The `arm` command. It parses the arguments before it imports anything slow."""
 
 import argparse
+import io
 import logging
 import os
 import re
@@ -24,7 +25,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.print_help()
         return
 
-    _set_up_logging()
+    _set_up_output()
     sys.path.append("")  # a grader's dotted path may name a file in the current folder
     try:
         from arm import commands
@@ -244,7 +245,9 @@ def _split_overrides(
     return words, overrides
 
 
-def _set_up_logging() -> None:
+def _set_up_output() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     for name in ("HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS"):
         os.environ.setdefault(name, "1")
     logger = logging.getLogger("arm")

@@ -13,9 +13,11 @@ import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import matplotlib
@@ -49,6 +51,14 @@ def train_sft(folder: Path) -> Path:
     return folder / "sft" / "model"
 
 
+@cache
+def warm_up(sft_model: str) -> None:
+    """One throwaway step, so that a worker's first run is not charged for its imports."""
+    with TemporaryDirectory() as folder:
+        keys = {"model": sft_model, "sft": None, "eval": None, "data.sft": None}
+        pipeline.run(load_recipe("demo", keys | {"output_dir": folder, "grpo.max_steps": 1}))
+
+
 def train_rl(sft_model: Path, folder: Path, overrides: dict[str, Any], tasks: str) -> Run:
     own = {"model": str(sft_model), "sft": None, "output_dir": folder, "eval": None}
     recipe = load_recipe("demo", own | {"data.exclude": "chains"} | overrides)
@@ -56,6 +66,7 @@ def train_rl(sft_model: Path, folder: Path, overrides: dict[str, Any], tasks: st
     with (folder / "log.txt").open("a") as log, redirect_stdout(log), redirect_stderr(log):
         pipeline.run(recipe, ["prepare"])
         if not (folder / "time.json").exists():
+            warm_up(str(sft_model))
             started = time.process_time()  # one thread's CPU time, which other jobs do not disturb
             pipeline.run(recipe, ["grpo"])
             write_json(folder / "time.json", {"seconds": time.process_time() - started})

@@ -22,6 +22,7 @@ USUAL_NAMES = {
     "rationale": ("rationale",),
     "id": ("id",),
 }
+_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,18 @@ def read_problem(row: Row, source: Source, number: int) -> Problem:
         if not letters:
             raise UserError(f"the answer {gold!r} is neither an option's letter nor its text")
         gold = min(letters)
+    kind, from_table = source.kind or read_kind(row), source.path.lower().endswith((".csv", ".tsv"))
+    if from_table and not kind and _DECIMAL_COMMA.fullmatch(gold):
+        raise UserError(
+            f"the answer {gold!r} may be a decimal or a list; write {gold.replace(',', '.')!r} "
+            f"or {gold.replace(',', ', ')!r}"
+        )
     return Problem(
         id=_first_text("id", columns, row) or str(number),
         task=source.name or source.path,
         prompt=prompt,
         answer=gold,
-        kind=source.kind or read_kind(row) or infer_kind(gold, question),
+        kind=kind or infer_kind(gold, question),
         difficulty=source.difficulty or cell_text(row.get("difficulty")) or None,
         rationale=_first_text("rationale", columns, row) or rationale,
     )

@@ -18,7 +18,7 @@ from arm.errors import unknown
 _END = "<|end|>"
 _VOCABULARY = 512
 # A digit with its sign, or a one-letter name, is a token. A tag is two, as real tags are several.
-_PIECES = r"\n?</?|[A-Z_]+>\n?|[+-]?\d| [a-z]\b"
+_PIECES = r"\n?</|<|[A-Z_]+>\n?|[+-]?\d| [a-z]\b"
 
 
 def new_renderer(rows: list[dict[str, Any]]) -> Renderer:
