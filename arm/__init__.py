@@ -3,6 +3,7 @@
 The names are imported on first use, so that `import arm` loads neither torch nor TRL.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
     from arm.training.trainer import AdaGRPOTrainer
 
 __all__ = ["AdaGRPOTrainer", "Format", "Reasoner", "diversity_weights", "is_correct", "parse"]
+
+# Nothing is tracked unless asked for.
+os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _MODULES = {
     "AdaGRPOTrainer": "arm.training.trainer",

@@ -10,6 +10,7 @@ from typing import Any
 from arm.chat import Messages, question_text
 from arm.errors import UserError
 from arm.files import SCHEMA_VERSION, digest, parse_yaml
+from arm.fingerprints import source_digests
 from arm.modes import Reasoner
 from arm.recipe import (
     Evaluation,
@@ -24,7 +25,6 @@ from arm.recipe import (
     recipe_path,
     validated,
 )
-from arm.run_folder import source_digests
 from arm.tables import printable
 from arm.tasks import prompts, resolve
 from arm.tasks.rows import is_data_file

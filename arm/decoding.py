@@ -49,7 +49,8 @@ class Batch:
         first = int(self.mask[index].any(dim=0).long().argmax())
         self.mask, self.logits = self.mask[index, first:], self.logits[index]
         for layer in self._layers:
-            layer.keys, layer.values = layer.keys[index, :, first:], layer.values[index, :, first:]
+            kept = index.to(layer.keys.device)  # a large model's layers lie on several GPUs
+            layer.keys, layer.values = layer.keys[kept, :, first:], layer.values[kept, :, first:]
 
     @torch.no_grad()
     def advance(self, tokens: torch.Tensor) -> None:
@@ -96,6 +97,10 @@ class Batch:
                 stack(ours.keys, theirs.keys),
                 stack(ours.values, theirs.values),
             )
+
+
+def context_length(config: Any) -> int:
+    return int(getattr(config.get_text_config(), "max_position_embeddings", 2**20))
 
 
 def supports(config: Any) -> bool:

@@ -16,7 +16,7 @@ from arm.training import plan
 
 def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
     folder, processes = RunFolder(recipe), launcher.process_count(recipe)
-    stages = stages or folder.stages
+    stages = [stage for stage in stages or [] if stage in folder.stages] or folder.stages
     pipeline.check(recipe, stages, overwrite, dry=True)
     todo = [stage for stage in stages if not folder.is_done(stage) or folder.changes(stage)]
     _section("run", [f"folder {folder.root}", f"stages to run: {', '.join(todo) or 'none'}"])

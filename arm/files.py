@@ -86,7 +86,7 @@ def append_row(file: TextIO, row: dict[str, Any]) -> None:
 
 def write_jsonl(path: Path, rows: Iterable[dict[str, Any]]) -> None:
     with path.open("w") as file:
-        file.writelines(json.dumps(row) + "\n" for row in rows)
+        file.writelines(json.dumps(row, default=str) + "\n" for row in rows)
 
 
 def read_jsonl(path: Path) -> Iterator[dict[str, Any]]:
@@ -113,16 +113,6 @@ def digest(content: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def model_digest(model: str) -> str:
-    """Tells apart two sets of weights saved at one path, from the last megabyte of each file."""
-    fingerprint = hashlib.sha256()
-    for path in sorted(Path(model).glob("*.safetensors")):
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - 2**20))
-            fingerprint.update(file.read())
-    return fingerprint.hexdigest()[:16]
 
 
 def changed_keys(old: Any, new: Any, prefix: str = "") -> list[str]:

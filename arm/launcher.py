@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from arm.errors import unknown
+from arm.errors import UserError, unknown
 from arm.files import BUNDLED
 from arm.recipe import Recipe
 
@@ -22,6 +22,13 @@ def process_count(recipe: Recipe) -> int:
     if recipe.accelerate:
         accelerate_config(recipe.accelerate)
     return recipe.num_processes or max(1, _gpu_count())
+
+
+def check_gpus(recipe: Recipe) -> None:
+    if "RANK" not in os.environ and 0 < _gpu_count() < process_count(recipe):
+        raise UserError(
+            f"`num_processes` is {process_count(recipe)}, but there are {_gpu_count()} GPUs."
+        )
 
 
 def accelerate_config(name: str) -> Path:

@@ -60,6 +60,7 @@ class Reasoner:
             Generation, {"backend": backend, "base_url": base_url, **settings}
         )
         self._calibration: Calibration | None = None
+        self._dials: dict[float, Dial] = {}
         self._loop = asyncio.new_event_loop()
         self._backend: Backend = load_backend(
             self.model, backend, base_url, **self.settings.backend_options
@@ -119,7 +120,7 @@ class Reasoner:
         sample = [questions[i * len(questions) // count] for i in range(count)]
         measured = list(in_order(self._start(self._measure(self._request(q, -1))) for q in sample))
         logprobs, costs = zip(*measured, strict=True)
-        self._calibration = Calibration(logprobs, costs)
+        self._calibration, self._dials = Calibration(logprobs, costs), {}
         logger.info("Calibrating on %d questions took %d tokens.", count, sum(map(sum, costs)))
 
     def answer_tokens(self, reply: Reply) -> Future[int]:
@@ -227,7 +228,15 @@ class Reasoner:
     def _dial(self, token_budget: float) -> Dial:
         if self._calibration is None:
             raise UserError("A token budget needs a calibration on sample questions first.")
-        return self._calibration.dial(token_budget)
+        if token_budget not in self._dials:
+            self._dials[token_budget] = dial = self._calibration.dial(token_budget)
+            if not math.isclose(dial.expected_tokens, token_budget, rel_tol=0.1):
+                logger.warning(
+                    "The nearest that this model gets to %g tokens is %.1f.",
+                    token_budget,
+                    dial.expected_tokens,
+                )
+        return self._dials[token_budget]
 
     def _start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)

@@ -17,7 +17,10 @@ logger = logging.getLogger(__name__)
 def run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
     """Run `stages`, or all. With `overwrite`, redo those whose settings have changed."""
     folder = RunFolder(recipe)
-    stages = stages or folder.stages
+    stages = [stage for stage in stages or folder.stages if stage in folder.stages]
+    if not stages:
+        logger.info("The recipe skips this stage.")
+        return
     check(recipe, stages, overwrite)
     for stage in stages:
         if folder.is_done(stage) and not folder.changes(stage):
@@ -45,9 +48,6 @@ def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = Fa
     from arm.training import config, plan
 
     folder = RunFolder(recipe)
-    for stage in stages:
-        if stage not in folder.stages:
-            raise UserError(f"The recipe skips this stage: it has `{stage}: null`.")
     if recipe.sft is None and not isinstance(recipe.model, str):
         raise UserError("A model that starts from scratch needs the `sft` stage.")
     if "eval" in stages and recipe.eval and not (recipe.eval.tasks or recipe.data.questions):
@@ -61,6 +61,9 @@ def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = Fa
             f"This recipe needs {missing[0]}. Install ARM with its `{missing[0]}` extra."
         )
 
+    if not dry and {"sft", "grpo"} & set(stages):
+        launcher.check_gpus(recipe)
+
     folder.check_sources()
     folder.check_is_ours()
     for stage in folder.stages[: folder.stages.index(stages[0])]:
@@ -68,7 +71,12 @@ def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = Fa
             raise UserError(
                 f"{stage} has not finished in {folder.root}. Run `arm {stage}` first, or `arm run`."
             )
-        if changes := folder.changes(stage):
+        if "model" in (changes := folder.changes(stage)):
+            raise UserError(
+                f"The run in {folder.root} started from another model. To evaluate any model, "
+                "use `arm eval --model` without a recipe."
+            )
+        if changes:
             logger.warning(
                 "Using the stored %s stage, which differs in: %s", stage, ", ".join(changes)
             )
@@ -76,7 +84,8 @@ def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = Fa
         if (changes := folder.changes(stage)) and not overwrite:
             raise UserError(
                 f"{folder.stage(stage)} was made with other settings ({', '.join(changes)}). "
-                "Choose another --output_dir, or pass --overwrite to redo the stages that changed."
+                "Choose another --output_dir, or pass --overwrite to replace it and the later "
+                "stages that it outdates."
             )
 
 

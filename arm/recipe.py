@@ -60,6 +60,7 @@ class Columns(Settings):
     question: Many[str] = []  # several are joined by a space
     answer: str | None = None
     solution: str | None = None  # worked, with the gold in its last box; instead of `answer`
+    index: str | None = None  # the right option's number, from 0; instead of `answer`
     options: Many[str] = []  # one column with all options, or a column for each
     rationale: str | None = None
     id: str | None = None
@@ -94,6 +95,10 @@ class Teacher(Settings):
     temperature: float = Field(default=0.7, ge=0)
     timeout: PositiveFloat = 600
     extra_body: dict[str, Any] = {}
+    backend_options: dict[str, Any] = {}  # of a local model
+
+    def prompt_file(self, format: Format) -> Path:
+        return self.prompt or BUNDLED / "data_prep" / "prompts" / f"{format}.txt"
 
 
 class Teachers(Settings):
@@ -103,7 +108,7 @@ class Teachers(Settings):
     long_cot: Teacher | None = None
 
     def of(self, format: Format) -> Teacher | None:
-        return getattr(self, format) or self.default
+        return None if format is Format.DIRECT else getattr(self, format) or self.default
 
 
 class Shares(Settings):

@@ -17,14 +17,15 @@ from arm.files import (
     changed_keys,
     digest,
     file_digest,
-    model_digest,
     read_json,
     write_json,
     write_text,
 )
-from arm.grading import comparison
+from arm.fingerprints import model_digest, source_digests, without_incidentals
+from arm.formats import Format
+from arm.grading import KINDS, comparison
 from arm.recipe import Recipe, Source
-from arm.tasks import local_files, resolve
+from arm.tasks import resolve
 
 STAGES = ("prepare", "sft", "grpo", "eval")
 
@@ -40,36 +41,6 @@ _PACKAGES = (
     "vllm",
     "deepspeed",
 )
-# These change how a stage runs or reports, but not its result.
-_INCIDENTAL = (
-    "concurrency",
-    "timeout",
-    "api_key_env",
-    "base_url",
-    "backend_options",
-    "logging_steps",
-    "save_steps",
-    "save_total_limit",
-    "report_to",
-    "run_name",
-    "disable_tqdm",
-    "vllm_server_host",
-    "vllm_server_port",
-    "vllm_server_base_url",
-    "vllm_gpu_memory_utilization",
-)
-
-
-def without_incidentals(settings: Any) -> Any:
-    if not isinstance(settings, dict):
-        return settings
-    return {
-        key: without_incidentals(value) for key, value in settings.items() if key not in _INCIDENTAL
-    }
-
-
-def source_digests(sources: list[Source]) -> dict[str, str]:
-    return {path: file_digest(Path(path)) for source in sources for path in local_files(source)}
 
 
 class RunFolder:
@@ -114,17 +85,34 @@ class RunFolder:
         """Misspelt tasks and graders."""
         recipe, data = self.recipe, self.recipe.data
         tests = [*data.exclude, *(recipe.eval.tasks if recipe.eval else [])]
-        resolve(data.training_sources, "train", recipe.data_dir)
-        resolve(tests, "test", recipe.data_dir)
+        self._resolved(data.training_sources, "train")
+        self._resolved(tests, "test")
+        self.held_out_grader()
         for kind in filter(None, (recipe.kind, recipe.eval and recipe.eval.kind)):
             comparison(kind)
 
+    def held_out_grader(self) -> str | None:
+        """Rows may not name a grader of the user's, so it is taken from the recipe again."""
+        kinds = {source.kind for source in self._resolved(self.recipe.data.questions, "train")}
+        if len(kinds) > 1 and not kinds <= {None, *KINDS}:
+            raise UserError(
+                "With a grader of your own, all of `data.questions` must have that `kind`."
+            )
+        return kinds.pop() if len(kinds) == 1 else None
+
     def check_is_ours(self) -> None:
-        """A stage clears its folders, so they must not hold something else."""
+        """A stage clears its folders, so they must not hold anything else, or our own input."""
+        inputs = [Path(source.path).resolve() for source in self.recipe.data.training_sources]
+        inputs += [Path(self.recipe.model).resolve()] if isinstance(self.recipe.model, str) else []
         if self.root.is_file():
             raise UserError(f"The output folder {self.root} is a file.")
         for stage in self.stages:
             for path in self._outputs(stage):
+                if any(found.is_relative_to(path.resolve()) and found.exists() for found in inputs):
+                    raise UserError(
+                        f"The run reads from {path}, and would replace it. "
+                        "Choose another --output_dir."
+                    )
                 if (
                     not self._record(stage)
                     and path.exists()
@@ -182,21 +170,33 @@ class RunFolder:
         settings = without_incidentals(
             recipe.model_dump(mode="json", include=keys, exclude_defaults=True)
         )
-        tasks = recipe.eval.tasks if recipe.eval else []
+        tests = self._resolved(recipe.eval.tasks if recipe.eval else [], "test")
         if stage == "prepare":
-            prompts = [t.prompt for _, t in data.teachers if t and t.prompt and t.prompt.is_file()]
-            settings["files"] = source_digests(
-                resolve(data.training_sources, "train", recipe.data_dir)
-            )
-            settings["files"] |= {str(path): file_digest(path) for path in prompts}
-            settings["eval.tasks"] = sorted(task.path for task in tasks)
+            training = self._resolved(data.training_sources, "train")
+            settings["sources"] = source_digests(training + self._resolved(data.exclude, "test"))
+            settings["eval.tasks"] = sorted({source.path for source in tests})
             settings["sft"] = recipe.needs_rationales
-        else:
-            before = self.stages[self.stages.index(stage) - 1]
+            prompts = (t.prompt_file(f) for f in Format if (t := data.teachers.of(f)))
+            settings["prompts"] = [file_digest(path) for path in prompts if path.is_file()]
+            for teacher in settings.get("data", {}).get("teachers", {}).values():
+                teacher.pop("base_url", None)  # the same teacher, wherever it is served
+            return dict(settings)
+
+        # By content, so that data which was made again and came out the same outdates nothing.
+        settings["the data"] = [
+            file_digest(path) for path in sorted(self.stage("prepare").glob("*.jsonl"))
+        ]
+        if (before := self.stages[self.stages.index(stage) - 1]) != "prepare":
             settings["the stage before"] = digest(self._record(before).get("settings"))
-            settings["weights"] = (
-                model_digest(recipe.model) if isinstance(recipe.model, str) else None
+        settings["weights"] = model_digest(recipe.model) if isinstance(recipe.model, str) else None
+        if stage != "sft":  # these two grade
+            graded = (
+                tests + self._resolved(data.questions, "train")
+                if stage == "eval"
+                else self._resolved(data.questions + data.rl, "train")
             )
-        if stage == "eval":
-            settings["files"] = source_digests(resolve(tasks, "test", recipe.data_dir))
+            settings["sources"] = source_digests(graded)
         return dict(settings)
+
+    def _resolved(self, sources: list[Source], split: str) -> list[Source]:
+        return resolve(sources, split, self.recipe.data_dir, kind=self.recipe.kind)

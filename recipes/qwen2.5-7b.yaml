@@ -46,4 +46,4 @@ eval:
   temperature: 0.7
   max_tokens: 8192
   backend: vllm
-  backend_options: {data_parallel_size: 8, max_model_len: 12288}
+  backend_options: {data_parallel_size: all, max_model_len: 12288}

@@ -103,6 +103,8 @@ def test_mistakes(local, tmp_path):
         local.submit("q", "code", 10)
     with pytest.raises(UserError, match=r"no config\.json"):
         arm.Reasoner(str(tmp_path))
+    with pytest.raises(UserError, match="timeuot"):
+        arm.Reasoner("m", base_url="http://127.0.0.1:1/v1", backend_options={"timeuot": 1})
     assert local.answer([]) == []
 
 
@@ -124,7 +126,8 @@ def test_a_server_is_given_an_explicit_limit_and_the_prefill(remote, server):
 def test_a_limit_beyond_a_servers_context_is_left_to_the_server(remote, server):
     server.models = [{"id": "served", "max_model_len": 256}]
     remote.answer(["q"])
-    assert "max_tokens" not in server.requests[0]
+    remote.submit("q", max_tokens=255).result()
+    assert [body.get("max_tokens") for body in server.requests] == [None, 256 - 3]
 
 
 @pytest.mark.parametrize(

@@ -36,9 +36,7 @@ class TransformersBackend:
         self.model = AutoModelForCausalLM.from_pretrained(model, **defaults | model_kwargs)
         if not decoding.supports(self.model.config):
             raise UserError(f"{model} has recurrent layers. Run it with the vllm backend.")
-        self.context = getattr(
-            self.model.config.get_text_config(), "max_position_embeddings", 2**20
-        )
+        self.context = decoding.context_length(self.model.config)
         self.batch_size = batch_size
         self._waiting: deque[_Job] = deque()
         self._driver: asyncio.Task[None] | None = None

@@ -13,13 +13,21 @@ from typing import Any
 
 import openai
 
-from arm.backends.protocol import BackendError, Completion, OnText, Refused, Request
+from arm.backends.protocol import (
+    BackendError,
+    Completion,
+    OnText,
+    Refused,
+    Request,
+    tokens_to_generate,
+)
 from arm.chat import Messages
 from arm.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 3.0
+_TEMPLATE_TOKENS = 128  # more than a chat template adds
 _REMEMBERED_COUNTS = 10_000
 _PASSING_TROUBLE = (429, 502, 503, 504)
 
@@ -58,12 +66,10 @@ class OpenAIBackend:
             prefilled = await self.count_tokens(request.prefill) or 0
             if request.max_tokens <= prefilled:
                 return Completion(request.prefill, prefilled, 0, truncated=True)
-            # vLLM refuses a limit that its context cannot hold, and fills the context without one.
-            fits = self._context is None or request.max_tokens < self._context
             body = self._body(
                 request.messages,
                 request.prefill,
-                max_tokens=request.max_tokens - prefilled if fits else None,
+                max_tokens=await self._limit(request, prefilled),
                 temperature=request.temperature,
                 top_p=request.top_p,
                 seed=request.seed,
@@ -102,12 +108,8 @@ class OpenAIBackend:
         """Through vLLM's /tokenize. The texts are tags and answer blocks, which recur."""
         if text in self._token_counts or not self._can_count:
             return self._token_counts.get(text)
-        url = str(self.client.base_url).rstrip("/").removesuffix("/v1") + "/tokenize"
-        body = {"model": self.model, "prompt": text, "add_special_tokens": False}
         with self._translated_errors():
-            count: int | None = (await self._optional(self.client.post, url, body=body)).get(
-                "count"
-            )
+            count = await self._tokenize(prompt=text, add_special_tokens=False)
         if count is None and self._can_count:
             self._can_count = False
             logger.warning("The server has no /tokenize, so prefilled tags are not counted.")
@@ -157,6 +159,21 @@ class OpenAIBackend:
             raise BackendError(f"{self.client.base_url} broke off in the middle of a reply.")
         choice = {"message": {"content": text}, "finish_reason": finish_reason}
         return {"choices": [choice], "usage": usage}
+
+    async def _limit(self, request: Request, prefilled: int) -> int | None:
+        """vLLM refuses a limit that its context cannot hold, and fills the context without one."""
+        if self._context and request.max_tokens >= self._context:
+            return None
+        at_most = len(str(request.messages).encode()) + _TEMPLATE_TOKENS
+        if self._context and request.max_tokens + at_most > self._context:
+            prompt = await self._tokenize(messages=request.messages) or 0
+            return max(1, tokens_to_generate(request, prompt, prefilled, self._context))
+        return request.max_tokens - prefilled
+
+    async def _tokenize(self, **content: Any) -> int | None:
+        url = str(self.client.base_url).rstrip("/").removesuffix("/v1") + "/tokenize"
+        reply = await self._optional(self.client.post, url, body={"model": self.model, **content})
+        return reply.get("count")
 
     async def _learn_context(self) -> None:
         async with self._asking:

@@ -1,10 +1,10 @@
 """The vLLM backend. It is given token ids, so the prompt is exactly the one that training saw."""
 
 import asyncio
-import os
 import uuid
 from typing import Any
 
+import torch
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
@@ -14,11 +14,14 @@ from arm.chat import Messages, Renderer
 
 
 class VLLMBackend:
-    def __init__(self, model: str, **engine_arguments: Any) -> None:
-        """`data_parallel_size` and `tensor_parallel_size` spread the work over several GPUs."""
-        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    def __init__(self, model: str, batch_size: int | None = None, **options: Any) -> None:
+        """`options` are vLLM's engine arguments. `data_parallel_size` may also be `all`."""
+        if options.get("data_parallel_size") == "all":
+            copies = torch.cuda.device_count() // options.get("tensor_parallel_size", 1)
+            options["data_parallel_size"] = max(1, copies)
         self.renderer = Renderer.load(model)
-        arguments = AsyncEngineArgs(model=model, **{"disable_log_stats": True} | engine_arguments)
+        defaults = {"max_num_seqs": batch_size, "disable_log_stats": True}
+        arguments = AsyncEngineArgs(model=model, **defaults | options)
         self.engine = AsyncLLM.from_engine_args(arguments)
         self.context = self.engine.model_config.max_model_len
 

@@ -12,8 +12,8 @@ from arm.data.rationales import Worked
 from arm.data.selection import Selection
 from arm.data.teachers import Faculty
 from arm.files import digest, write_json, write_text
+from arm.fingerprints import source_digests
 from arm.formats import Format
-from arm.run_folder import source_digests
 from arm.tables import Table
 
 
@@ -46,7 +46,7 @@ def make_card(
     provenance = {
         "arm_version": version("arm-reasoning"),
         "sources": [source.model_dump(exclude_defaults=True) for source in selection.sources],
-        "file_digests": source_digests(selection.sources),
+        "source_digests": source_digests(selection.sources),
         "teachers": teachers,
     }
     return {

@@ -32,7 +32,9 @@ def prepare(recipe: Recipe) -> dict[str, Any]:
         run.sft_rows: [row for worked in kept[held_out:] for row in worked.as_rows()],
         run.validation_rows: [row for worked in kept[:held_out] for row in worked.as_rows()],
         run.rl_rows: [problem.as_row() for problem in selection.rl],
-        run.test_rows: [problem.as_row() for problem in selection.test],
+        run.test_rows: [
+            p.as_row() | {"id": str(number)} for number, p in enumerate(selection.test)
+        ],
     }
     for path, rows in files.items():
         write_jsonl(path, rows)

@@ -6,6 +6,7 @@ replies through the same checks, so it builds the same set and asks only for wha
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from dataclasses import asdict
@@ -21,12 +22,13 @@ from arm.data.original import own_short_cot
 from arm.data.rationales import Checker, Worked
 from arm.data.replies import Rejected, as_completion
 from arm.errors import UserError
-from arm.files import BUNDLED, SCHEMA_VERSION, append_row, digest, open_to_append, read_jsonl
+from arm.files import SCHEMA_VERSION, append_row, digest, open_to_append, read_jsonl
 from arm.formats import Format, render
 from arm.recipe import Data, Teacher
 from arm.tasks.problem import Problem
 
 RETRIES = 8  # the client backs off from half a second to eight, or as `Retry-After` says
+_REFUSALS_IN_A_ROW = 30
 TAUGHT = (Format.SHORT_COT, Format.CODE, Format.LONG_COT)
 _PLACEHOLDER = "{question}"
 # Mean lengths of the released ARM-7B's replies on GSM8K; a reasoning teacher may write far more.
@@ -56,6 +58,7 @@ class Faculty:
         self.stored = {row["request"]: row["reply"] for row in read_jsonl(store)}
         self._backends: dict[str, Backend] = {}
         self._proven: set[Format] = set()
+        self._refusals: Counter[Format] = Counter()
 
     def check_coverage(self, started: list[Worked]) -> None:
         for format in TAUGHT:
@@ -137,25 +140,28 @@ class Faculty:
         if key in self.stored:
             self._proven.add(format)
         else:
-            self.stored[key] = await self._generate(format, request)
+            self.stored[key] = asdict(await self._generate(format, request))
             append_row(
                 file, {"schema_version": SCHEMA_VERSION, "request": key, "reply": self.stored[key]}
             )
-        if self.stored[key] is None:
-            raise Rejected("refused")
         return Completion(**self.stored[key])
 
-    async def _generate(self, format: Format, request: Request) -> dict[str, object] | None:
+    async def _generate(self, format: Format, request: Request) -> Completion:
         """A teacher's first request goes alone: if it fails, a setting or the key is wrong."""
         async with self._first[format]:
             if format not in self._proven:
                 first = await self._backend(format).generate(request)
                 self._proven.add(format)
-                return asdict(first)
+                return first
         try:
-            return asdict(await self._backend(format).generate(request))
-        except Refused:
-            return None
+            reply = await self._backend(format).generate(request)
+        except Refused as refusal:
+            self._refusals[format] += 1
+            if self._refusals[format] > _REFUSALS_IN_A_ROW:  # it is the account, not the question
+                raise
+            raise Rejected("refused") from refusal
+        self._refusals[format] = 0
+        return reply
 
     def _backend(self, format: Format) -> Backend:
         """Formats that have the same local teacher share its weights."""
@@ -167,7 +173,10 @@ class Faculty:
                 "concurrency": self.data.concurrency,
             }
             self._backends[name] = load_backend(
-                teacher.model, "auto", teacher.base_url, **remote if teacher.base_url else {}
+                teacher.model,
+                "auto",
+                teacher.base_url,
+                **remote if teacher.base_url else teacher.backend_options,
             )
         return self._backends[name]
 
@@ -192,7 +201,7 @@ class Faculty:
 
 
 def _read_prompt(format: Format, teacher: Teacher) -> str:
-    path = teacher.prompt or BUNDLED / "data_prep" / "prompts" / f"{format}.txt"
+    path = teacher.prompt_file(format)
     try:
         prompt = path.read_text(encoding="utf-8-sig").strip()
     except (OSError, UnicodeDecodeError) as error:

@@ -16,6 +16,7 @@ from arm.evaluation.samples import (
     evaluation_folder,
     grouped,
     setting_label,
+    setting_of,
     stored_samples,
 )
 from arm.files import read_json
@@ -53,21 +54,25 @@ def compare(baseline: Path, other: Path, baseline_mode: str | None = None) -> li
         for sample in stored_samples(folder)
     )
     for question in grouped(sides, lambda sample: sample["question"]):
-        by_setting: list[dict[tuple[str, int | None], list[Sample]]] = [
+        by_setting: list[dict[Setting, list[Sample]]] = [
             defaultdict(list),
             defaultdict(list),
         ]
         for sample in question:
-            by_setting[sample["side"]][sample["mode"], sample["token_budget"]].append(sample)
+            by_setting[sample["side"]][setting_of(sample)].append(sample)
         if not all(by_setting):
             unpaired[question[0]["side"]] += 1
-        references = {
-            setting_label(*setting): samples for setting, samples in by_setting[0].items()
-        }
-        for setting, samples in by_setting[1].items():
-            if reference := references.get(baseline_mode or setting_label(*setting)):
-                _add(pairs[samples[0]["task"], *setting], reference, samples)
-                _add(pooled[_POOLED, *setting], reference, samples)
+        counted = set()  # a question that two tasks share is one question in the pooled row
+        for (task, mode, budget), samples in by_setting[1].items():
+            wanted = baseline_mode or setting_label(mode, budget)
+            references = {
+                s[0]: found for s, found in by_setting[0].items() if setting_label(*s[1:]) == wanted
+            }
+            if reference := references.get(task) or next(iter(references.values()), None):
+                _add(pairs[task, mode, budget], reference, samples)
+                if (mode, budget) not in counted:
+                    _add(pooled[_POOLED, mode, budget], reference, samples)
+                counted.add((mode, budget))
 
     if not pairs:
         raise UserError(

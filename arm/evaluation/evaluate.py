@@ -8,14 +8,15 @@ from typing import Any
 
 from tqdm import tqdm
 
+from arm.backends.protocol import Refused
 from arm.errors import Unreachable, UserError
 from arm.evaluation.metrics import Result
 from arm.evaluation.output import claim_folder, write_results
 from arm.evaluation.samples import SAMPLES, Sample, graded
-from arm.files import append_row, model_digest, open_to_append, read_jsonl
+from arm.files import append_row, open_to_append, read_jsonl
+from arm.fingerprints import model_digest, source_digests, without_incidentals
 from arm.modes import CALIBRATION_QUESTIONS, Reasoner, Reply, in_order
 from arm.recipe import Evaluation, Generation, Source
-from arm.run_folder import source_digests, without_incidentals
 from arm.tasks import problems, resolve, sample
 from arm.tasks.problem import Problem
 
@@ -33,7 +34,7 @@ def evaluate(
     sources = task_sources(settings)
     counts = [count_questions(source) for source in sources]  # a bad row fails before a model loads
     record = without_incidentals(settings.model_dump(mode="json", exclude_defaults=True))
-    record |= {"model": model, "weights": model_digest(model), "files": source_digests(sources)}
+    record |= {"model": model, "weights": model_digest(model), "sources": source_digests(sources)}
     claim_folder(folder, record, overwrite)
 
     done = sum(1 for _ in read_jsonl(folder / SAMPLES))
@@ -107,7 +108,12 @@ def _generate(reasoner: Reasoner, jobs: Iterator[Job], settings: Evaluation) -> 
         reasoner.submit(problem.prompt, mode, budget, sample=number, kind=problem.kind)
         for problem, mode, budget, number in to_submit
     )
-    for reply, (problem, mode, budget, _) in zip(in_order(futures), to_grade, strict=True):
+    replies = in_order(futures)
+    for problem, mode, budget, _ in to_grade:
+        try:
+            reply = next(replies)
+        except Refused as error:
+            raise UserError(f"{problem.task}, question {problem.id}: {error}") from error
         row = {
             "id": problem.id,
             "task": problem.task,

@@ -10,10 +10,10 @@ from arm.evaluation.metrics import Result
 from arm.evaluation.output import claim_folder, write_results
 from arm.evaluation.samples import DERIVED, SAMPLES, Sample, graded, grouped
 from arm.files import read_jsonl, write_jsonl
+from arm.fingerprints import source_digests
 from arm.formats import Format
 from arm.grading import comparison
 from arm.recipe import Scoring, Source
-from arm.run_folder import source_digests
 from arm.tasks import convert
 from arm.tasks.problem import cell_text, has_columns, read_problem
 from arm.tasks.rows import Row, read_file
@@ -30,7 +30,7 @@ def score(file: str, settings: Scoring, folder: Path, overwrite: bool = False) -
     for _ in _read(source):  # a bad row fails before anything is written
         pass
     record = settings.model_dump(mode="json", exclude_defaults=True)
-    claim_folder(folder, record | {"files": source_digests([source])}, overwrite)
+    claim_folder(folder, record | {"sources": source_digests([source])}, overwrite)
 
     write_jsonl(folder / SAMPLES, (graded(row, settings) for row in _read(source)))
     write_jsonl(folder / DERIVED, _derive(folder / SAMPLES, settings))
@@ -56,6 +56,7 @@ def _read(source: Source) -> Iterator[Sample]:
             "answer": problem.answer,
             "completion": cell_text(row["completion"]),
             "tokens": _count(row, "tokens"),
+            **{key: _count(row, key) for key in row.keys() & {"tokens_paper_rule"}},
             "truncated": cell_text(row.get("truncated")).lower() in ("true", "1", "yes"),
         }
 

@@ -18,7 +18,7 @@ def evaluate_run(recipe: Recipe) -> dict[str, Any]:
         update={key: value for key, value in inherited.items() if getattr(recipe.eval, key) is None}
     )
     if run.test_rows.stat().st_size:
-        held_out = Source(path=str(run.test_rows), name="held-out", kind=held_out_kind(recipe))
+        held_out = Source(path=str(run.test_rows), name="held-out", kind=run.held_out_grader())
         settings = settings.model_copy(update={"tasks": [held_out, *settings.tasks]})
 
     if recipe.sft and recipe.grpo and settings.sft_modes:
@@ -27,12 +27,6 @@ def evaluate_run(recipe: Recipe) -> dict[str, Any]:
     model = run.model if recipe.grpo else run.sft_model if recipe.sft else recipe.model
     evaluate(str(model), settings, run.stage("eval"), overwrite=True, curves=run.metrics("grpo"))
     return {}
-
-
-def held_out_kind(recipe: Recipe) -> str | None:
-    """Rows may not name a grader of the user's, so it is taken from the recipe again."""
-    kinds = {source.kind for source in recipe.data.questions}
-    return kinds.pop() if len(kinds) == 1 else None
 
 
 def print_run(recipe: Recipe) -> None:

@@ -1,9 +1,11 @@
 """Multiple choice: an answer must name exactly one option, by its letter, its text or both."""
 
 import re
+import unicodedata
 from functools import lru_cache
 from string import ascii_uppercase
 
+from arm.grading.maths import rational
 from arm.grading.text import same_text, words
 from arm.grading.wrappers import unwrap
 
@@ -13,12 +15,15 @@ _LABEL_STYLES = (
     re.compile(r"^[ \t]*([A-Z])[.:]\s", re.MULTILINE),
 )
 _LETTER_FIRST = re.compile(
-    r"(?:(?:option|choice|letter)\s+)?(?:[(\[]\s*([a-z])\s*[)\]]|([a-z])(?![\w']))(.*)",
+    r"(?:(?:option|choice|letter|answer|it is|i (?:choose|pick))\s+)?"
+    r"(?:[(\[]\s*([a-z])\s*[)\]]|([a-z])(?![\w']|-\w))(.*)",
     re.IGNORECASE | re.DOTALL,
 )
 _LETTER_LAST = re.compile(r"(.+?)\s*\((?:option\s+)?([a-z])\)", re.IGNORECASE | re.DOTALL)
 _ARTICLES = {"a", "an", "the"}
-_DOUBT = {"or", "not", "no", "maybe", "either", "neither", "wrong", "incorrect", "isn't"}
+_DOUBT = re.compile(r"\b(?:or|not?|maybe|n?either|wrong|incorrect|false|except|cannot)\b|n't")
+_ENDORSEMENT = re.compile(r"is (?:the )?(?:correct|right|best|answer)(?: answer| option| choice)?")
+_MARKUP = re.compile(r"\*\*|`|\\text(?:bf)?\{(\(?[A-Z]\)?)\s*\}")
 
 
 def same_choice(prediction: str, gold: str, question: str) -> bool:
@@ -51,7 +56,7 @@ def options_in(question: str) -> dict[str, str]:
 
 def named_letters(answer: str, options: dict[str, str]) -> set[str]:
     """The option that an answer names. There are several only when they share one text."""
-    answer = unwrap(re.sub(r"\*\*|`", "", answer))
+    answer = unwrap(_MARKUP.sub(r"\1", unicodedata.normalize("NFKC", answer)))
     first = _LETTER_FIRST.fullmatch(answer)
     letter = (first[1] or first[2]).upper() if first else ""
     labelled = first is not None and letter in (options or ascii_uppercase)
@@ -63,10 +68,10 @@ def named_letters(answer: str, options: dict[str, str]) -> set[str]:
         remark = first[3].lstrip(" \n).:,-\u2013\u2014")
         # Without a mark after it, "A" may be an article and "B" the start of a list.
         marked = bool(first[1]) or first[3].lstrip()[:1] in ").:-\u2013\u2014"
-        if letter in _with_text(remark.strip("()"), options):
-            return {letter}
-        if (marked or same_text(remark, "is correct")) and not _casts_doubt(
-            remark, letter, options
+        if by_text := _with_text(remark.strip("()"), options):
+            return {letter} & by_text
+        if _ENDORSEMENT.fullmatch(remark.lower()) or (
+            marked and _explains(remark, letter, options)
         ):
             return {letter}
     if last := _LETTER_LAST.fullmatch(answer):
@@ -75,24 +80,31 @@ def named_letters(answer: str, options: dict[str, str]) -> set[str]:
 
 
 def _with_text(answer: str, options: dict[str, str]) -> set[str]:
-    said = words(answer)
-    exact = {letter for letter, text in options.items() if words(text) == said}
-    return exact or {
-        letter for letter, text in options.items() if _no_article(words(text)) == _no_article(said)
-    }
+    """The options with this text; else those that differ by an article or a number's form."""
+    for reading in (words, _gist):
+        said = reading(answer)
+        if letters := {letter for letter, text in options.items() if reading(text) == said}:
+            return letters
+    return set()
 
 
-def _no_article(phrase: list[str]) -> list[str]:
+def _gist(text: str) -> object:
+    phrase, number = words(text), rational(unwrap(text))
+    if number is not None:
+        return number
     return phrase[1:] if phrase[1:] and phrase[0] in _ARTICLES else phrase
 
 
-def _casts_doubt(remark: str, letter: str, options: dict[str, str]) -> bool:
-    """Whether what follows a letter takes it back or points to another option."""
-    remark = remark.replace(options.get(letter, ""), "", 1)
-    said = f" {' '.join(words(remark))} "
+def _explains(remark: str, letter: str, options: dict[str, str]) -> bool:
+    """Whether what follows a letter is about that option, with no doubt and no rival."""
+    own, said = words(options.get(letter, "")), words(remark)
+    related = not options or said[0] in ("because", "since") or set(own) & set(said) - _ARTICLES
+    rest = f" {' '.join(said)} ".replace(f" {' '.join(own)} ", " ", 1)
     rivals = [f" {' '.join(words(text))} " for other, text in options.items() if other != letter]
-    return bool(
-        _DOUBT & set(said.split())
-        or set(re.findall(r"\b[A-Z]\b|(?<=\()[a-z](?=\))|^[a-z]$", remark)) - {letter}
-        or any(rival in said for rival in rivals)
+    letters = re.findall(
+        r"\b[A-Z]\b|(?<=\()[a-z](?=\))|^[a-z]$", remark.replace(options.get(letter, ""), "")
     )
+    doubted = (
+        _DOUBT.search(rest) or set(letters) - {letter} or any(rival in rest for rival in rivals)
+    )
+    return bool(related and not doubted)

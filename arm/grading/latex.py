@@ -3,6 +3,7 @@
 math-verify misreads what it half understands (`5\\sqrt(3)` is 5), so this comes first.
 """
 
+import math
 import re
 import unicodedata
 
@@ -22,6 +23,7 @@ _SYMBOLS = str.maketrans(
         "\N{GREEK SMALL LETTER PI}": r"\pi ",
         "\N{GREEK SMALL LETTER THETA}": r"\theta ",
         "\N{SQUARE ROOT}": r"\sqrt ",
+        "\N{CUBE ROOT}": r"\sqrt[3]",
         "\N{INFINITY}": r"\infty ",
         "\N{PLUS-MINUS SIGN}": r"\pm ",
         "\N{LESS-THAN OR EQUAL TO}": r"\le ",
@@ -40,8 +42,11 @@ _REWRITES = [
         (r"(?<=\d)(?:,\\!\s*|\{,\}|\\,)(?=\d{3})", ""),
         (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])|\\!", ""),
         (r"(?<!\\)\\[,;: ]|\\q?quad|~", " "),
-        (r"(?<!\\)\\[()\[\]]|\\?[$€£¥₹]|\b(?:Rs\.?|USD)(?=[ \d])", ""),
-        (r"(?:\^\s*(?:\\circ|\{\s*\\circ\s*\})|°|\\degree)(?:\s*[CF]\b)?", ""),
+        (r"(?<!\\)\\[()\[\]]|\\?[$€£¥₹]|\b(?:Rs\.?|USD?)(?=[ \d$])", ""),
+        (r"\^\s*(?:\\circ|\{\s*\\circ\s*\}|o\b)|\\degree", "°"),
+        (r"° ?C\b", " celsius"),
+        (r"° ?F\b", " fahrenheit"),
+        (r"°", ""),
         (r"(?<![\w)}])\*\*(.+?)\*\*(?![\w({])", r"\1"),
         # One spelling for each thing
         (r"\\[dtc]frac", r"\\frac"),
@@ -50,13 +55,15 @@ _REWRITES = [
         (r"\\text\{\s*(and|or)\s*\}", r" \1 "),
         (r"\\?%|\\text\{\s*per ?cent\s*\}|\bper ?cent\b", r"\\%"),
         (r"\*\*", "^"),
+        (r"(?<=\d) ?(?:\*|\\cdot) ?(?=i\b)", ""),
+        (r"(?i)^(?:negative|minus) (?=\d)", "-"),
         (r"(?<=\d) ?x ?(?=10\^)", r"\\times "),
         (r"<=", r"\\le "),
         (r">=", r"\\ge "),
         (r"(?<![\\a-zA-Z])(?:infinity|inf|oo)\b", r"\\infty "),
         (r"(?<=[)\]])\s*U\s*(?=[(\[])", r" \\cup "),
         (rf"(?<![\\a-zA-Z])({FUNCTIONS}|pi)(?![a-zA-Z])", r"\\\1"),
-        (r"(\\sqrt|\^)\s*(-?\d+(?:\.\d+)?)", r"\1{\2}"),
+        (r"(\\sqrt(?:\[\d\])?|\^)\s*(-?\d+(?:\.\d+)?)", r"\1{\2}"),
         (r"^\{(.*,.*)\}$", r"\\{\1\\}"),
         (r"\s+", " "),
     )
@@ -64,6 +71,7 @@ _REWRITES = [
 _SUPERSCRIPTS = re.compile("[⁻⁰¹²³⁴-⁹]+")
 _SUBSCRIPTS = re.compile("[₀-₉]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+_DOUBLE_FACTORIAL = re.compile(r"(?<![\d.])(\d{1,3})!!")  # sympy would read (n!)!
 _NESTED_LIST = re.compile(r"^\[ ?\[(.+)\] ?\]$")
 _PARENTHESISED_ARGUMENT = re.compile(r"(\\sqrt|\^)\s*\(")
 
@@ -71,12 +79,14 @@ _PARENTHESISED_ARGUMENT = re.compile(r"(\\sqrt|\^)\s*\(")
 def normalise(answer: str) -> str:
     text = unwrap(answer)
     if not text.isascii():
+        text = text.replace("\N{MASCULINE ORDINAL INDICATOR}", "°")
         text = _SUPERSCRIPTS.sub(r"^{\g<0>}", text)
         text = _SUBSCRIPTS.sub(r"_{\g<0>}", text)
         text = _VULGAR_FRACTION.sub(r" \g<0>", text)
         text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
+    text = _DOUBLE_FACTORIAL.sub(lambda n: f"({math.prod(range(int(n[1]), 0, -2))})", text)
     return _NESTED_LIST.sub(_as_matrix, _brace_arguments(text).strip())
 
 

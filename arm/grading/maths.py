@@ -10,6 +10,7 @@ from arm.grading.worker import symbolically_equal
 from arm.grading.wrappers import unwrap
 
 _INTEGER = re.compile(r"-?\d+")
+_CURRENCY = re.compile(r"[$€£¥₹](?= ?\d)")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+)(?:\.\d+)?")
 _DECIMAL = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?")
 _FRACTION = re.compile(
@@ -17,7 +18,7 @@ _FRACTION = re.compile(
     r"(?:(\d+) ?/ ?(\d+)|\\frac ?(\{-?\d+\}|\d) ?(\{-?\d+\}|\d))"
 )
 _REPEATING = re.compile(r"(-?)(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
-_IN_BASE = re.compile(r"([0-9A-Z.]*\d[0-9A-Z.]*)(?:_\{?\(?(\d+)\)?\}?| \(?base (\d+)\)?)")
+_IN_BASE = re.compile(r"\(?([0-9A-Z.]*\d[0-9A-Z.]*)\)?(?:_\{?\(?(\d+)\)?\}?| \(?base (\d+)\)?)")
 _CLOCK = re.compile(r"0?(\d{1,2}:\d\d)")
 _WORDS = re.compile(r"[A-Za-z]{3,}(?:[ '-][A-Za-z0-9]+)*")
 _LETTER = re.compile(r"\(?([A-Z])\)?")
@@ -31,12 +32,15 @@ def same_maths(prediction: str, gold: str) -> bool:
     prediction, gold = unwrap(prediction), unwrap(gold)
     if _INTEGER.fullmatch(prediction) and _INTEGER.fullmatch(gold):
         return int(prediction) == int(gold)
+    currencies = [set(_CURRENCY.findall(side)) for side in (prediction, gold)]
+    if all(currencies) and currencies[0] != currencies[1]:
+        return False
     prediction, gold = normalise(prediction), normalise(gold)
     if _squeeze(prediction) == _squeeze(gold):
         return True
 
     said, right = read_quantity(prediction), read_quantity(gold)
-    if said.unit and right.unit and said.unit != right.unit:
+    if said.contradicts(right):
         return False
     if said.percent != right.percent:  # 10% is 10 (a unit) and also 0.1 (a value)
         percent, plain = (said, right) if said.percent else (right, said)
@@ -81,6 +85,8 @@ def _same_value(said: str, right: str) -> bool:
         shaped = shape.fullmatch(said), shape.fullmatch(right)
         if shaped[0] and shaped[1]:
             return shaped[0][1] == shaped[1][1]
+    if {said[:2], right[:2]} & {r"\{"} and {said[:1], right[:1]} & {"(", "["}:
+        return False  # a set is no pair or interval
     if _WORDS.fullmatch(said) or _WORDS.fullmatch(right):
         return same_text(said, right)
     return symbolically_equal(_for_sympy(said), _for_sympy(right))

@@ -28,6 +28,9 @@ def equal(prediction: str, gold: str) -> bool:
     said, right = _read(prediction), _read(gold)
     if said is None or right is None:
         return False
+    if isinstance(said, sympy.Eq) and _is_number(said.lhs) and _is_number(said.rhs):
+        # math-verify would take the right side of `1 = 2` on trust.
+        return _is_number(right) and all(_same_number(side, right) for side in said.args)
     if _is_number(said) and _is_number(right):
         return _same_number(said, right)
     return bool(verify(right, said, allow_set_relation_comp=True, timeout_seconds=None))

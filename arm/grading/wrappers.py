@@ -20,7 +20,7 @@ _ENCLOSURES = (
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _STYLE = re.compile(r"\\(?:boxed|fbox|mbox|text(?:bf|it|rm|normal)?|math(?:bf|rm))\s*\{")
 _LEAD_IN = re.compile(
-    r"""(?:(?:so|thus|therefore|hence),?\s+)?
+    r"""\#{4}\s|(?:(?:so|thus|therefore|hence),?\s+)?
         [*_]*(?:(?:the|my)\s+)?(?:(?:final|correct|right|best)\s+)*
         (?:answer|option|choice|result)[*_]*
         (?:\s+is\b\s*:?|\s*[:=])(?:\*\*(?=\s))?\s*""",

@@ -76,8 +76,8 @@ def event(content: Json) -> str:
 
 
 def _content(reply: Reply) -> Json:
-    """A reply without a valid layout is returned as it is."""
-    return {"content": reply.answer if reply.valid else reply.completion}
+    """A reply without an answer block that we can trust is returned as it is."""
+    return {"content": reply.answer or reply.completion}
 
 
 def _reasoning(text: str | None) -> Json:

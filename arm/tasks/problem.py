@@ -61,7 +61,7 @@ def find_columns(role: str, columns: Columns, present: Container[str]) -> list[s
 
 
 def has_columns(columns: Columns, present: set[str], need_answer: bool = True) -> bool:
-    roles = ["question"] + ["solution" if columns.solution else "answer"] * need_answer
+    roles = ["question"] + [_gold_role(columns)] * need_answer
     found = [find_columns(role, columns, present) for role in roles]
     return all(names and present.issuperset(names) for names in found)
 
@@ -73,7 +73,8 @@ def read_prompt(row: Row, source: Source) -> Messages:
     question = " ".join(filter(None, map(cell_text, parts)))
     if not question:
         raise UserError("the question is empty")
-    if (options := _options(_cells("options", source.columns, row))) and not options_in(question):
+    options = _options(_cells("options", source.columns, row))
+    if options and options != options_in(question):
         question += "\n" + "  ".join(f"({letter}){text}" for letter, text in options.items())
     return as_messages(question, source.system_prompt)
 
@@ -83,10 +84,7 @@ def read_problem(row: Row, source: Source, number: int) -> Problem:
     question = question_text(prompt)
     gold, rationale = read_gold(row, columns)
     if _options(_cells("options", columns, row)):
-        letters = named_letters(gold, options_in(question))
-        if not letters:
-            raise UserError(f"the answer {gold!r} is neither an option's letter nor its text")
-        gold = min(letters)
+        gold = _option_letter(gold, options_in(question), is_index=bool(columns.index))
     kind, from_table = source.kind or read_kind(row), source.path.lower().endswith((".csv", ".tsv"))
     if from_table and not kind and _DECIMAL_COMMA.fullmatch(gold):
         raise UserError(
@@ -106,7 +104,7 @@ def read_problem(row: Row, source: Source, number: int) -> Problem:
 
 def read_gold(row: Row, columns: Columns) -> tuple[str, str | None]:
     """The gold, and the worked solution if they share a cell, as in GSM8K's `... #### 18`."""
-    cell = _cells("solution" if columns.solution else "answer", columns, row, required=True)[0]
+    cell = _cells(_gold_role(columns), columns, row, required=True)[0]
     if isinstance(cell, dict) and "ground_truth" in cell:  # verl's `reward_model`
         cell = cell["ground_truth"]
     working, marker, gold = cell_text(cell).rpartition("\n####")
@@ -139,6 +137,28 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, list | dict):
         raise UserError(f"expected text, but found {str(cell)[:80]}")
     return "" if cell is None or cell != cell else str(cell).replace("\r\n", "\n").strip()
+
+
+def _gold_role(columns: Columns) -> str:
+    return "solution" if columns.solution else "index" if columns.index else "answer"
+
+
+def _option_letter(gold: str, options: dict[str, str], is_index: bool) -> str:
+    by_index = {str(index): letter for index, letter in enumerate(options)}
+    letters = (
+        {by_index[gold]}
+        if is_index and gold in by_index
+        else set()
+        if is_index
+        else named_letters(gold, options)
+    )
+    if gold in by_index and by_index[gold] not in letters:
+        raise UserError(
+            f"the answer {gold} may be an option's number; set `columns.index`, or use letters"
+        )
+    if not letters:
+        raise UserError(f"the answer {gold!r} is neither an option's letter nor its text")
+    return min(letters)
 
 
 def _cells(role: str, columns: Columns, row: Row, required: bool = False) -> list[Any]:

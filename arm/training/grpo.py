@@ -9,6 +9,7 @@ from datasets import Dataset
 from transformers import AutoConfig
 
 from arm.chat import Renderer
+from arm.decoding import context_length
 from arm.errors import UserError
 from arm.files import read_jsonl
 from arm.recipe import Objective, Recipe
@@ -16,7 +17,7 @@ from arm.run_folder import RunFolder
 from arm.training.config import build_config, lora_config, trl_keys
 from arm.training.export import export, model_card
 from arm.training.fit import fit
-from arm.training.sft import Rows, length_limit
+from arm.training.sft import Rows
 from arm.training.trainer import AdaGRPOTrainer
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ def train_grpo(recipe: Recipe) -> dict[str, Any]:
     renderer = Renderer.load(start)
     renderer.adapt_for_training()
 
-    context = length_limit(None, AutoConfig.from_pretrained(start))
+    context = context_length(AutoConfig.from_pretrained(start))
     rows = list(read_jsonl(run.rl_rows))
     kept, longest = short_prompts(rows, renderer, min(recipe.grpo.max_prompt_length, context // 2))
     keys["max_completion_length"] = completion_limit(

@@ -10,11 +10,12 @@ from typing import Any
 from transformers import AutoConfig
 
 from arm.chat import Renderer
+from arm.decoding import context_length
 from arm.errors import UserError
-from arm.formats import Format
 from arm.recipe import Recipe
 from arm.training.config import build_config, check_keys, lora_config, trl_keys
 from arm.training.grpo import completion_limit, questions_per_step, schedule, short_prompts
+from arm.training.scoring import check_group_size
 from arm.training.scratch import new_config, new_renderer
 from arm.training.sft import Rows, length_limit, tokenize
 
@@ -30,10 +31,7 @@ def check_settings(recipe: Recipe, processes: int) -> None:
             lora_config(section)
     if recipe.grpo:
         config = _as_one_process(recipe, "grpo", processes)
-        if recipe.grpo.objective == "routed" and config.num_generations % len(Format):
-            raise UserError(
-                "The routed objective needs `grpo.num_generations` to be a multiple of 4."
-            )
+        check_group_size(recipe.grpo, config.num_generations)
         if config.eval_strategy != "no":
             raise UserError(
                 "'grpo.eval_strategy' cannot be set: the `eval` stage does the evaluating."
@@ -43,7 +41,8 @@ def check_settings(recipe: Recipe, processes: int) -> None:
 def missing_packages(recipe: Recipe) -> list[str]:
     wanted = {
         "deepspeed": "zero" in (recipe.accelerate or ""),
-        "vllm": bool(recipe.grpo and recipe.grpo.trl.get("use_vllm")),
+        "vllm": (recipe.grpo and recipe.grpo.trl.get("use_vllm"))
+        or (recipe.eval and recipe.eval.backend == "vllm"),
     }
     return [name for name, needed in wanted.items() if needed and find_spec(name) is None]
 
@@ -59,7 +58,7 @@ def describe_model(recipe: Recipe, sft_rows: Rows, rl_rows: Rows) -> Iterator[st
         renderer = new_renderer(sft_rows)
         model_config = new_config(recipe.model, renderer)
     renderer.adapt_for_training()
-    context = length_limit(None, model_config)
+    context = context_length(model_config)
     stops = renderer.tokenizer.convert_ids_to_tokens(renderer.stop_ids)
     yield f"context of {context} tokens; stop tokens {stops}"
     for row in (sft_rows or rl_rows)[:1]:

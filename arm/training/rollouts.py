@@ -45,7 +45,7 @@ def decode(trainer: Any, prompts: Ids, num_generations: int) -> Turn:
     def choose(logits: Any) -> torch.Tensor:
         return torch.multinomial(warpers(None, logits).softmax(dim=-1), 1)[:, 0]  # type: ignore[arg-type]
 
-    context = getattr(trainer.model.config.get_text_config(), "max_position_embeddings", 2**20)
+    context = decoding.context_length(trainer.model.config)
     limits = [min(args.max_completion_length or context, context - len(ids)) for ids in prompts]
     with _whole_model(trainer) as model:
         return decoding.sample(model, prompts, limits, trainer.eos_token_ids, choose), None, None

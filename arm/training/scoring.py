@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from arm.chat import question_text
+from arm.errors import UserError
 from arm.formats import Format, parse
 from arm.grading import Verdict, grade
 from arm.recipe import Objective
@@ -20,6 +21,7 @@ from arm.rewards import (
 )
 from arm.sandbox import executed_answer
 
+# Routed: how much the choice of tag counts beside the text after it, for each rollout of a group.
 TAG_WEIGHT = 4.0
 
 
@@ -69,6 +71,11 @@ def correctness_reward(run_code: bool = False) -> Callable[..., list[float]]:
         return [float(found is Verdict.CORRECT) for found in verdicts]
 
     return correctness
+
+
+def check_group_size(objective: Objective, group_size: int) -> None:
+    if objective.objective == "routed" and group_size % len(Format):
+        raise UserError("The routed objective needs `num_generations` to be a multiple of 4.")
 
 
 def score_groups(

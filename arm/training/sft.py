@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
@@ -9,8 +10,10 @@ from transformers import AutoConfig
 from trl import SFTTrainer
 
 from arm.chat import Renderer
+from arm.decoding import context_length
 from arm.errors import UserError
 from arm.files import read_jsonl
+from arm.launcher import is_main_rank
 from arm.recipe import Recipe
 from arm.run_folder import RunFolder
 from arm.training.config import build_config, lora_config, trl_keys
@@ -29,14 +32,13 @@ def train_sft(recipe: Recipe) -> dict[str, Any]:
     keys.setdefault("eval_strategy", "epoch" if held_out else "no")
     if not keys.get("packing"):  # the rows are tokenized below, and TRL must not cut them
         keys.setdefault("dataset_kwargs", {"skip_prepare_dataset": True})
+    start = recipe.model if isinstance(recipe.model, str) else str(run.stage("sft") / "initial")
+    # Before the config is built: from then on, ZeRO-3 makes every new model a job for all ranks.
+    if isinstance(recipe.model, dict) and is_main_rank():
+        save_new_model(recipe.model, rows, recipe.seed, Path(start))
     config = build_config("sft", keys, run.checkpoints("sft"))
+    config.distributed_state.wait_for_everyone()
 
-    start = recipe.model
-    if not isinstance(start, str):
-        if config.should_save:
-            save_new_model(start, rows, recipe.seed, run.stage("sft") / "initial")
-        config.distributed_state.wait_for_everyone()
-        start = str(run.stage("sft") / "initial")
     renderer = Renderer.load(start)
     renderer.adapt_for_training()
 
@@ -58,7 +60,7 @@ def train_sft(recipe: Recipe) -> dict[str, Any]:
 
 
 def length_limit(max_length: int | None, model_config: Any) -> int:
-    context: int = getattr(model_config.get_text_config(), "max_position_embeddings", 2**20)
+    context = context_length(model_config)
     return min(max_length or context, context)
 
 

@@ -15,12 +15,18 @@ from transformers import set_seed
 from trl import GRPOTrainer
 
 from arm.chat import Renderer
-from arm.errors import UserError
 from arm.formats import Format, parse
 from arm.recipe import Objective, validated
 from arm.rewards import cosine_decay
 from arm.training import padding, rollouts
-from arm.training.scoring import Rollout, Scores, correctness_reward, format_metrics, score_groups
+from arm.training.scoring import (
+    Rollout,
+    Scores,
+    check_group_size,
+    correctness_reward,
+    format_metrics,
+    score_groups,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +62,7 @@ class AdaGRPOTrainer(GRPOTrainer):
         self.renderer.adapt_for_training()
         self._tags = [self.renderer.encode(format.prefill) for format in Format]
         self._tag_logprobs: list[float] = []
-        if objective == "routed" and self.num_generations % len(Format):
-            raise UserError("The routed objective needs `num_generations` to be a multiple of 4.")
+        check_group_size(self.objective, self.num_generations)
         if self.use_vllm:
             # Starting vLLM reseeds this process by its rank alone, whatever `seed` says.
             set_seed(self.args.seed + self.args.process_index // self.vllm_tensor_parallel_size)

@@ -125,6 +125,14 @@ def test_attempts_are_limited_and_a_lost_question_costs_no_more(cli, server):
     )
 
 
+def test_an_empty_account_stops_the_run_and_loses_no_question(cli, server):
+    server.reply = lambda body: failure(400) if len(server.requests) > 5 else good_teacher(body)
+    assert "run again" in cli("prepare", recipe(server.url, sums(40)), status=2).err
+    server.reply = good_teacher
+    cli("prepare", "run.yaml")
+    assert len(rows_of("run/data/sft.jsonl")) == 4 * 40
+
+
 def test_requests_run_together_under_the_limit(cli, server):
     running, seen = [], []
 

@@ -38,7 +38,9 @@ def test_cases_with_the_kind_given_and_inferred(case):
         "a refrigerator",
         "The correct option is (B).",
         r"\text{(B)}",
-        "B) the fridge",
+        "B) the refrigerator, which is cold",
+        "B is the correct answer",
+        "It is B",
         "**B.** refrigerator",
     ],
 )
@@ -50,6 +52,9 @@ def test_ways_to_name_an_option(answer):
     "answer",
     [
         "B) oven",
+        "(B) purple",
+        "(B) is false",
+        "B-52",
         "(B) or (C)",
         "B, C",
         "B and C",
@@ -63,6 +68,19 @@ def test_ways_to_name_an_option(answer):
 )
 def test_a_contradiction_or_a_hedge_names_no_option(answer):
     assert not any(arm.is_correct(answer, gold, "choice", MILK) for gold in "ABCD")
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "right"),
+    [
+        ("No, you do not.", "No", True),
+        ("The argument is valid.", "valid", True),
+        ("No, wait, yes", "No", False),
+        ("It is not valid", "valid", False),
+    ],
+)
+def test_a_verdict_in_a_sentence(answer, gold, right):
+    assert arm.is_correct(answer, gold) == right
 
 
 def test_a_gold_may_be_dressed_or_be_the_options_text():

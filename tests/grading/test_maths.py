@@ -105,6 +105,7 @@ x=3, y=-2 | (3,-2) | yes
 (1,2,3) | \begin{pmatrix}1\\2\\3\end{pmatrix} | yes
 5! | 120 | yes
 5! | 5 | no
+2 \cdot 7!! | 210 | yes
 6t | 6 | no
 6 t - 5 | 6t-5 | yes
 1,000 | 1 | no
@@ -120,7 +121,8 @@ no solution | 0 | no
 2^{64} | 18446744073709551616 | yes
 2^{64}+1 | 18446744073709551616 | no
 155 - 140 = 15 | 15 | yes
-3+4=8 | 8 | yes
+3+4=8 | 8 | no
+∛2 | \sqrt[3]{2} | yes
 \boxed{12} apples | 12 | yes
 So we get \boxed{12} | 12 | yes
 $\frac{1}{2}$ cup | 0.5 | yes
@@ -143,6 +145,32 @@ n = 12 apples | 12 | yes
 \sqrt[3]{8} | 2 | yes
 \sqrt23 | \sqrt{23} | yes
 x^23 | x^{23} | yes
+10% decrease | 10% increase | no
+4 June | 4 July | no
+44 AD | 44 BC | no
+3 km south | 3 km north | no
+3 kilometres | 3 km north | yes
+60 km per minute | 60 km per hour | no
+60 miles an hour | 60\text{ mph} | yes
+24 cm^3 | 24 cm^2 | no
+24 square cm | 24\text{ cm}^2 | yes
+24 cm^2 | 24\text{ square units} | yes
+20°F | 20°C | no
+€5 | $5 | no
+1=2 | 2 | no
+12 thousands | 12 | no
+12 fifths | 12 | no
+12 months | 12 | yes
+2 xy | 2 | no
+\{2,5\} | (2,5) | no
+3+4*i | 3+4i | yes
+5miles | 5 | yes
+$18/day | 18 | yes
+She earns $18. | 18 | yes
+It exceeds 18 | 18 | no
+negative 5 | -5 | yes
+twenty-five | 25 | yes
+(1101)_2 | 1101_2 | yes
 """
 
 

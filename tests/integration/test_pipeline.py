@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoModelForCausalLM, Trainer
 
 from arm.recipe import bundled_recipes, load_recipe
-from tests.tiny import TINY_RECIPE, results_of, rows_of, weight_gap
+from tests.tiny import TINY_RECIPE, jsonl, results_of, rows_of, weight_gap
 
 
 class Killed(BaseException):
@@ -54,6 +54,46 @@ def test_a_stage_needs_the_one_before_and_a_folder_of_its_own(cli):
     Path("data").mkdir()
     Path("data/mine.csv").touch()
     assert "no run made it" in cli("run", TINY_RECIPE, "--output_dir", ".", status=2).err
+
+
+def test_a_run_never_replaces_its_own_input_or_retrains_for_a_new_task(cli, tiny_run):
+    shutil.copytree(tiny_run, "run")
+    run = ["run", TINY_RECIPE, "--output_dir", "run", "--overwrite"]
+    assert "would replace it" in cli(*run, "--model", "run/model", "--sft", "null", status=2).err
+    assert (
+        cli(*run, "--eval.tasks", jsonl("new.jsonl", [{"question": "1+1", "answer": 2}])).err.count(
+            "already done"
+        )
+        == 2
+    )
+
+
+def test_held_out_questions_of_two_files_and_an_edited_grader(cli, tiny_model, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    Path("generous.py").write_text("def grade(prediction, gold):\n    return True\n")
+    files = [
+        jsonl(f"{n}.jsonl", [{"question": f"{n}{i}", "answer": 1} for i in range(4)]) for n in "ab"
+    ]
+    data = {"questions": files, "shares": {"sft": 0, "rl": 0.5, "test": 0.5}}
+    run = [
+        "run",
+        TINY_RECIPE,
+        "--model",
+        tiny_model,
+        "--sft",
+        "null",
+        "--data",
+        json.dumps(data),
+        "--kind",
+        "generous.grade",
+        "--output_dir",
+        "run",
+    ]
+    cli(*run)
+    assert [(r["task"], r["n"]) for r in results_of("run/eval")[:1]] == [("held-out", 4)]
+    assert all(row["correct"] == row["valid"] for row in rows_of("run/eval/samples.jsonl"))
+    Path("generous.py").write_text("def grade(prediction, gold):\n    return False\n")
+    assert "other settings" in cli(*run, status=2).err
 
 
 def test_a_newer_run_folder_is_refused(cli, tiny_run):

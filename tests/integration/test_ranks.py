@@ -52,6 +52,15 @@ def test_a_split_group_trains_as_in_one_process(tiny_model, one_process, tmp_pat
     )
 
 
+@needs_deepspeed
+@pytest.mark.slow
+def test_a_model_from_scratch_under_zero3(cli, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    flags = ["--accelerate", "zero3", "--num_processes", 2, "--grpo", "null", "--eval", "null"]
+    cli("run", TINY_RECIPE, "--sft.max_steps", 3, "--output_dir", "run", *flags)
+    assert weight_gap("run/sft/initial", "run/sft/model") > 0
+
+
 @pytest.mark.parametrize("config", CONFIGS + SLOW_CONFIGS)
 def test_a_recipe_runs_on_two_ranks(cli, tiny_model, monkeypatch, config):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

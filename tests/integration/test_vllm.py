@@ -31,7 +31,7 @@ def on_loopback():
         patch.setenv("VLLM_NO_USAGE_STATS", "1")
         patch.setenv("VLLM_HOST_IP", "127.0.0.1")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        patch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+        patch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # this process has trained a model
         patch.setenv("TORCH_COMPILE_DISABLE", "1")
         patch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
         patch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
@@ -135,6 +135,26 @@ def check_against_transformers(reasoner, model):
 def test_the_vllm_backend_in_every_mode(tiny_model):
     with arm.Reasoner(tiny_model, "vllm", temperature=0, backend_options=ENGINE) as reasoner:
         check_against_transformers(reasoner, tiny_model)
+
+
+def test_the_command_line_starts_vllm_by_itself(tiny_model):
+    flags = [
+        "--model",
+        tiny_model,
+        "--backend",
+        "auto" if ON_GPU else "vllm",
+        "--backend_options",
+        json.dumps(ENGINE),
+    ]
+    environment = {k: v for k, v in os.environ.items() if k != "VLLM_WORKER_MULTIPROC_METHOD"}
+    ran = subprocess.run(
+        [*ARM, "generate", *flags, "--json", "--mode", "direct", QUESTIONS[0]],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert "Generating with vllm" in ran.stderr and json.loads(ran.stdout)["valid"], ran.stderr
 
 
 def test_stock_vllm_serve_and_arm_serve_in_front_of_it(tiny_model):

@@ -84,7 +84,7 @@ def test_any_table_that_csv_writes_reads_back(tmp_path_factory, pairs, separator
         ("a.jsonl", '{"question": "a", "answer": 1, "kind": "os.system"}', r"line 1: the kind"),
         (
             "a.jsonl",
-            '{"question": "a", "options": ["x", "y"], "answer": 1}',
+            '{"question": "a", "options": ["x", "y"], "answer": "z"}',
             r"neither an option's letter nor its text",
         ),
         ("a.jsonl", "[1]", r"line 1: expected an object"),
@@ -118,6 +118,15 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
 def test_options_take_the_papers_form(tmp_path, options, answer):
     row = json.dumps({"question": "Sky?", "choices": options, "answer": answer})
     assert read(tmp_path / "a.jsonl", row) == [("Sky?\n(A)red  (B)blue", "B")]
+
+
+def test_an_options_number_is_never_taken_for_its_text(tmp_path):
+    row = json.dumps({"question": "Claim (A) or (B)?", "choices": ["3", "2", "1"], "answer": 2})
+    with pytest.raises(UserError, match="may be an option's number"):
+        read(tmp_path / "a.jsonl", row)
+    assert read(tmp_path / "a.jsonl", columns={"index": "answer"}) == [
+        ("Claim (A) or (B)?\n(A)3  (B)2  (C)1", "C")
+    ]
 
 
 def test_column_mapping(tmp_path):
