@@ -115,7 +115,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     generate.add_argument(
         "--calibration", metavar="TASK", help="questions to calibrate a budget on"
     )
-    generate.add_argument("--json", action="store_true", help="print JSON lines, as for a file")
+    generate.add_argument(
+        "--json", dest="as_json", action="store_true", help="print JSON lines, as for a file"
+    )
     _add_generation_flags(generate)
 
     score = command(
@@ -136,7 +138,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     compare.add_argument(
         "--baseline_mode", metavar="MODE", help="compare every mode with this one of the baseline's"
     )
-    compare.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    compare.add_argument(
+        "--json", dest="as_json", action="store_true", help="print JSON in place of a table"
+    )
 
     serve = command(
         "serve", "serve a model to any OpenAI client", "--model runs/demo/model --port 8080"

@@ -3,18 +3,18 @@
 import json
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from arm.chat import Messages, question_text
+from arm.chat import Messages, as_messages, question_text
 from arm.errors import UserError
 from arm.files import SCHEMA_VERSION, digest, parse_yaml
 from arm.fingerprints import source_digests
 from arm.modes import Reasoner
 from arm.recipe import (
     Evaluation,
-    Generation,
     Recipe,
     Scoring,
     Source,
@@ -41,16 +41,11 @@ def dispatch(command: str, arguments: Arguments, overrides: dict[str, str]) -> N
             arguments[key] = [item for word in arguments[key] for item in word.split(",") if item]
     values = {key: _flag_value(key, text) for key, text in overrides.items()}
     if "recipe" in arguments:
-        _run_recipe(command, arguments, values)
-    elif command in ("compare", "recipes"):
-        if values:
-            raise UserError(f"Unknown flag '--{next(iter(values))}'.")
-        (_compare if command == "compare" else _recipes)(**arguments)
+        _run_recipe(command, values, **arguments)
+    elif command in ("compare", "recipes") and values:
+        raise UserError(f"Unknown flag '--{next(iter(values))}'.")
     else:
-        action = {"eval": _evaluate, "generate": _generate, "score": _score, "serve": _serve}[
-            command
-        ]
-        action(overridden(arguments, values))
+        _COMMANDS[command](**overridden(arguments, values))
 
 
 def _flag_value(key: str, text: str) -> Any:
@@ -58,50 +53,49 @@ def _flag_value(key: str, text: str) -> Any:
     return text if key.endswith(_TEXT_KEYS) and text != "null" else parse_yaml(text, f"--{key}")
 
 
-def _run_recipe(command: str, arguments: Arguments, overrides: Arguments) -> None:
-    name, dry, overwrite = (arguments.pop(key, False) for key in ("recipe", "dry_run", "overwrite"))
-    flags = {
-        key if key in Recipe.model_fields else f"eval.{key}": value
-        for key, value in arguments.items()
-    }
-    recipe, stages = load_recipe(name, flags | overrides), None if command == "run" else [command]
-    if dry:
-        from arm.dry_run import dry_run
-
-        dry_run(recipe, stages, overwrite)
+def _run_recipe(
+    command: str,
+    overrides: Arguments,
+    recipe: str,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    **flags: Any,
+) -> None:
+    keys = {key if key in Recipe.model_fields else f"eval.{key}": flags[key] for key in flags}
+    loaded = load_recipe(recipe, keys | overrides)
+    if dry_run:
+        from arm.dry_run import dry_run as run
     else:
-        from arm import pipeline
+        from arm.pipeline import run
 
-        pipeline.run(recipe, stages, overwrite)
+    run(loaded, None if command == "run" else [command], overwrite)
 
 
-def _evaluate(arguments: Arguments) -> None:
+def _evaluate(
+    model: str | None = None,
+    output_dir: str | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    **keys: Any,
+) -> None:
     from arm.evaluation.evaluate import describe, evaluate
 
-    if "model" not in arguments:
+    if model is None:
         raise UserError("Give a recipe, or --model and --tasks.")
-    model, folder, dry, overwrite = (
-        arguments.pop(key, None) for key in ("model", "output_dir", "dry_run", "overwrite")
-    )
-    settings = validated(Evaluation, arguments)
-    folder = Path(folder or f"runs/eval-{digest([model, arguments])[:8]}")
-    if dry:
+    settings = validated(Evaluation, keys)
+    folder = Path(output_dir or f"runs/eval-{digest([model, keys])[:8]}")
+    if dry_run:
         print(*describe(settings), f"folder {folder}", f"not checked: the model {model}", sep="\n")
     else:
-        _show(evaluate(model, settings, folder, bool(overwrite)), folder)
+        _show(evaluate(model, settings, folder, overwrite), folder)
 
 
-def _score(arguments: Arguments) -> None:
+def _score(file: str, output_dir: str | None = None, overwrite: bool = False, **keys: Any) -> None:
     from arm.evaluation.score import score
 
-    file, folder, overwrite = (
-        arguments.pop(key, None) for key in ("file", "output_dir", "overwrite")
-    )
-    settings = validated(Scoring, arguments)
-    folder = Path(
-        folder or f"runs/score-{digest([source_digests([Source(path=file)]), arguments])[:8]}"
-    )
-    _show(score(file, settings, folder, bool(overwrite)), folder)
+    settings, content = validated(Scoring, keys), source_digests([Source(path=file)])
+    folder = Path(output_dir or f"runs/score-{digest([content, keys])[:8]}")
+    _show(score(file, settings, folder, overwrite), folder)
 
 
 def _show(results: list[dict[str, Any]], folder: Path) -> None:
@@ -116,38 +110,38 @@ def _show(results: list[dict[str, Any]], folder: Path) -> None:
 
 
 def _compare(
-    baseline: str, others: list[str], baseline_mode: str | None = None, **output: bool
+    baseline: str, others: list[str], baseline_mode: str | None = None, as_json: bool = False
 ) -> None:
     from arm.evaluation.compare import compare, comparison_table
 
-    found = [compare(Path(baseline), Path(other), baseline_mode) for other in others]
-    if output.get("json"):
-        rows = [row for rows in found for row in rows]
+    found = {other: compare(Path(baseline), Path(other), baseline_mode) for other in others}
+    if as_json:
+        rows = [row for rows in found.values() for row in rows]
         print(json.dumps({"schema_version": SCHEMA_VERSION, "comparisons": rows}, indent=2))
     else:
-        tables = (
-            f"{other} against {baseline}\n{comparison_table(rows)}"
-            for other, rows in zip(others, found, strict=True)
-        )
-        print(*tables, sep="\n\n")
+        for other, rows in found.items():
+            print(f"{other} against {baseline}\n{comparison_table(rows)}\n")
 
 
-def _generate(arguments: Arguments) -> None:
-    text, model, budget, calibration, as_json = (
-        arguments.pop(key, None)
-        for key in ("question", "model", "token_budget", "calibration", "json")
-    )
-    mode = check_mode(arguments.pop("mode", "adaptive"))
-    validated(Generation, arguments)
-    from_file = _names_a_file(text)
-    questions = _questions(text) if from_file else [text]
-    with Reasoner(model, **arguments) as reasoner:
+def _generate(
+    question: str,
+    model: str,
+    mode: str = "adaptive",
+    token_budget: int | None = None,
+    calibration: str | None = None,
+    as_json: bool = False,
+    **keys: Any,
+) -> None:
+    check_mode(mode)
+    from_file = _names_a_file(question)
+    questions = _questions(question) if from_file else [as_messages(question)]
+    with Reasoner(model, **keys) as reasoner:
         if calibration:
             reasoner.calibrate(_questions(calibration))
-        replies = reasoner.answer(questions, mode, budget)
-    for question, reply in zip(questions, replies, strict=True):
+        replies = reasoner.answer(questions, mode, token_budget)
+    for asked, reply in zip(questions, replies, strict=True):
         if as_json or from_file:
-            print(json.dumps({"question": question_text(question), "mode": mode, **asdict(reply)}))
+            print(json.dumps({"question": question_text(asked), "mode": mode, **asdict(reply)}))
         else:
             print(printable(reply.completion))
             notes = [reply.format or "no format", f"{reply.tokens} tokens"]
@@ -155,18 +149,13 @@ def _generate(arguments: Arguments) -> None:
             logger.info("Answer: %s (%s)", printable(reply.answer or "none"), ", ".join(notes))
 
 
-def _serve(arguments: Arguments) -> None:
+def _serve(model: str, calibration: str | None = None, **keys: Any) -> None:
     try:
         from arm.serving.server import ServerSettings, serve
     except ModuleNotFoundError as error:
-        raise UserError(
-            f"Serving needs {error.name}. Install ARM with its `serve` extra."
-        ) from error
+        raise UserError(f"Serving needs {error.name}: install the `serve` extra.") from error
 
-    model, calibration = arguments.pop("model"), arguments.pop("calibration", None)
-    serve(
-        model, validated(ServerSettings, arguments), _questions(calibration) if calibration else []
-    )
+    serve(model, validated(ServerSettings, keys), _questions(calibration) if calibration else [])
 
 
 def _recipes(name: str | None = None) -> None:
@@ -187,3 +176,13 @@ def _names_a_file(text: str) -> bool:
 
 def _questions(path: str) -> list[Messages]:
     return [prompt for source in resolve([Source(path=path)], "test") for prompt in prompts(source)]
+
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "eval": _evaluate,
+    "generate": _generate,
+    "score": _score,
+    "compare": _compare,
+    "serve": _serve,
+    "recipes": _recipes,
+}

@@ -37,7 +37,7 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
     )
     removed = (f"removed {what}: {count:,}" for what, count in (+selection.removed).items())
     _section("data", [counts + ("" if known else ", from the sources in reach"), *removed])
-    if faculty.teachers:
+    if faculty.tutors:
         _section("teachers", faculty.estimate(started))
         unchecked += [
             "the teachers were not contacted",

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from arm.files import digest, file_digest
+from arm.formats import Format
 from arm.grading import KINDS
-from arm.recipe import Source
-from arm.tasks import local_files
+from arm.recipe import Recipe, Source
+from arm.tasks import evaluation_sources, local_files, recipe_sources
 
 # These change how something runs or reports, but not its result.
 _INCIDENTAL = {
@@ -23,6 +24,40 @@ _INCIDENTAL = {
         "vllm_gpu_memory_utilization",
     ),
 }
+
+
+def stage_settings(recipe: Recipe, stage: str) -> dict[str, Any]:
+    """What a stage takes from the recipe. Defaults are left out, so new keys change nothing."""
+    data = recipe.data
+    if stage == "prepare":
+        return _data_settings(recipe)
+    keys = {"eval", "seed"} if stage == "eval" else {stage, "seed", "model", "num_processes"}
+    graded = {
+        "sft": [],
+        "grpo": recipe_sources(recipe, data.questions + data.rl, "train"),
+        "eval": recipe_sources(recipe, data.questions, "train") + evaluation_sources(recipe),
+    }
+    weights = model_digest(recipe.model) if isinstance(recipe.model, str) else None
+    return _given(recipe, keys) | {"weights": weights, "sources": source_digests(graded[stage])}
+
+
+def _data_settings(recipe: Recipe) -> dict[str, Any]:
+    data, settings = recipe.data, _given(recipe, {"data", "system_prompt", "kind", "data_dir"})
+    for teacher in settings.get("data", {}).get("teachers", {}).values():
+        teacher.pop("base_url", None)  # the same teacher, wherever it is served
+    sources = recipe_sources(recipe, data.training_sources, "train")
+    prompts = (teacher.prompt_file(f) for f in Format if (teacher := data.teachers.of(f)))
+    return settings | {
+        "sources": source_digests(sources + recipe_sources(recipe, data.exclude, "test")),
+        "prompts": [file_digest(path) for path in prompts if path.is_file()],
+        "eval.tasks": sorted({source.path for source in evaluation_sources(recipe)}),
+        "sft": recipe.needs_rationales,
+    }
+
+
+def _given(recipe: Recipe, keys: set[str]) -> dict[str, Any]:
+    given = recipe.model_dump(mode="json", include=keys, exclude_defaults=True)
+    return dict(without_incidentals(given))
 
 
 def without_incidentals(settings: Any) -> Any:

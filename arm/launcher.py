@@ -25,7 +25,7 @@ def process_count(recipe: Recipe) -> int:
 
 
 def check_gpus(recipe: Recipe) -> None:
-    if "RANK" not in os.environ and 0 < _gpu_count() < process_count(recipe):
+    if 0 < _gpu_count() < process_count(recipe):
         raise UserError(
             f"`num_processes` is {process_count(recipe)}, but there are {_gpu_count()} GPUs."
         )

@@ -8,8 +8,11 @@ from typing import Any
 
 from arm import launcher
 from arm.errors import UserError
+from arm.fingerprints import stage_settings
+from arm.grading import comparison
 from arm.recipe import Recipe
 from arm.run_folder import RunFolder
+from arm.tasks import evaluation_sources, held_out_grader
 
 logger = logging.getLogger(__name__)
 
@@ -45,26 +48,9 @@ def run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = F
 
 def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = False) -> None:
     """Fail now, not after the stages before the faulty one have run."""
-    from arm.training import config, plan
-
+    _check_recipe(recipe, stages)
+    _check_training(recipe, starts_now=not dry and bool({"sft", "grpo"} & set(stages)))
     folder = RunFolder(recipe)
-    if recipe.sft is None and not isinstance(recipe.model, str):
-        raise UserError("A model that starts from scratch needs the `sft` stage.")
-    if "eval" in stages and recipe.eval and not (recipe.eval.tasks or recipe.data.questions):
-        raise UserError("There is nothing to evaluate. Set `eval.tasks`, or `eval: null`.")
-    if "RANK" in os.environ:  # under a launcher, building a trial config would start the job
-        config.check_keys(recipe)
-    else:
-        plan.check_settings(recipe, launcher.process_count(recipe))
-    if not dry and {"sft", "grpo"} & set(stages) and (missing := plan.missing_packages(recipe)):
-        raise UserError(
-            f"This recipe needs {missing[0]}. Install ARM with its `{missing[0]}` extra."
-        )
-
-    if not dry and {"sft", "grpo"} & set(stages):
-        launcher.check_gpus(recipe)
-
-    folder.check_sources()
     folder.check_is_ours()
     for stage in folder.stages[: folder.stages.index(stages[0])]:
         if not folder.is_done(stage) and not dry:
@@ -77,9 +63,7 @@ def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = Fa
                 "use `arm eval --model` without a recipe."
             )
         if changes:
-            logger.warning(
-                "Using the stored %s stage, which differs in: %s", stage, ", ".join(changes)
-            )
+            logger.warning("Using the stored %s, which differs in: %s", stage, ", ".join(changes))
     for stage in stages:
         if (changes := folder.changes(stage)) and not overwrite:
             raise UserError(
@@ -87,6 +71,30 @@ def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = Fa
                 "Choose another --output_dir, or pass --overwrite to replace it and the later "
                 "stages that it outdates."
             )
+
+
+def _check_recipe(recipe: Recipe, stages: Sequence[str]) -> None:
+    if recipe.sft is None and not isinstance(recipe.model, str):
+        raise UserError("A model that starts from scratch needs the `sft` stage.")
+    if "eval" in stages and not (evaluation_sources(recipe) or recipe.data.questions):
+        raise UserError("There is nothing to evaluate. Set `eval.tasks`, or `eval: null`.")
+    stage_settings(recipe, "prepare")  # resolves the name of every task and grader
+    held_out_grader(recipe)
+    if recipe.eval and recipe.eval.kind:
+        comparison(recipe.eval.kind)
+
+
+def _check_training(recipe: Recipe, starts_now: bool) -> None:
+    from arm.training import config, plan
+
+    if "RANK" in os.environ:  # under a launcher, building a trial config would start the job
+        config.check_keys(recipe)
+        return
+    plan.check_settings(recipe, launcher.process_count(recipe))
+    if starts_now:
+        launcher.check_gpus(recipe)
+        for name in plan.missing_packages(recipe):
+            raise UserError(f"This recipe needs {name}. Install ARM with its `{name}` extra.")
 
 
 def _run_stage(recipe: Recipe, stage: str) -> dict[str, Any]:

@@ -198,9 +198,8 @@ class Evaluation(Generation, Scoring):
 
 
 class Recipe(Settings):
-    model: (
-        str | dict[str, Any]
-    )  # a folder or Hub id, or a transformers config to train from scratch
+    # A folder or Hub id, or a transformers config to train from scratch
+    model: str | dict[str, Any]
     output_dir: Path
     seed: int = Field(default=0, ge=0, lt=2**32)
     system_prompt: str | None = None

@@ -32,7 +32,7 @@ def requests_per_second(url: str, concurrency: int, questions: int) -> float:
         started = time.perf_counter()
         asyncio.run(faculty.teach(from_the_data(problems, checker), checker))
         assert not checker.rejected
-        return len(faculty.stored) / (time.perf_counter() - started)
+        return len(faculty.store.replies) / (time.perf_counter() - started)
 
 
 def main() -> None:

@@ -27,6 +27,6 @@ grpo:
 eval:
   tasks: chains-easy
   limit: 12
-  modes: [adaptive, direct, consensus]
+  modes: [adaptive, direct, long_cot]
   max_tokens: 48
   backend: transformers

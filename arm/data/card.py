@@ -11,7 +11,7 @@ import yaml
 from arm.data.rationales import Worked
 from arm.data.selection import Selection
 from arm.data.teachers import Faculty
-from arm.files import digest, write_json, write_text
+from arm.files import write_json, write_text
 from arm.fingerprints import source_digests
 from arm.formats import Format
 from arm.tables import Table
@@ -35,12 +35,9 @@ def make_card(
             "max_characters": max(lengths, default=None),
         }
     teachers = {
-        str(format): {
-            "model": teacher.model,
-            "temperature": teacher.temperature,
-            "prompt_digest": digest(faculty.prompts[format]),
-        }
-        for format, teacher in faculty.teachers.items()
+        str(format): tutor.teacher.model_dump(include={"model", "temperature"})
+        | {"prompt": tutor.prompt}
+        for format, tutor in faculty.tutors.items()
         if selection.to_write
     }
     provenance = {

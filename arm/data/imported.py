@@ -11,7 +11,6 @@ from arm.recipe import Source
 from arm.tasks import convert, read_rows
 from arm.tasks.problem import (
     Problem,
-    cell_text,
     find_columns,
     question_key,
     read_gold,
@@ -19,7 +18,7 @@ from arm.tasks.problem import (
     read_messages,
     read_prompt,
 )
-from arm.tasks.rows import Row
+from arm.tasks.rows import Row, cell_text
 
 _Read = tuple[Messages, str, str | None, str | None]  # prompt, completion, gold, kind
 

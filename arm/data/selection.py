@@ -14,7 +14,7 @@ from arm.errors import Unreachable
 from arm.files import digest
 from arm.formats import Format
 from arm.recipe import Recipe, Source
-from arm.tasks import CHAINS, chains, problems, resolve, sample
+from arm.tasks import CHAINS, chains, evaluation_sources, problems, recipe_sources, sample
 from arm.tasks.problem import Problem
 
 
@@ -32,20 +32,19 @@ class Selection:
         self._owner: dict[str, str] = {}
 
         data = recipe.data
-        steps = (
-            (self._reserve_for_evaluation, recipe.eval.tasks if recipe.eval else [], "test"),
-            (self._reserve_for_evaluation, data.exclude, "test"),
-            (self._divide, data.questions, "train"),
-            (self._import, data.rationales, "train"),
-            (lambda source: self._add_sft(source, self._take(source, "sft")), data.sft, "train"),
-            (lambda source: self.rl.extend(self._take(source, "rl")), data.rl, "train"),
-        )
-        defaults = recipe.model_dump(include={"kind", "system_prompt"}, exclude_none=True)
-        for step, sources, split in steps:
-            for source in resolve(sources, split, recipe.data_dir, **defaults):
-                self.sources += [source] * (split == "train")
+        for source in evaluation_sources(recipe) + recipe_sources(recipe, data.exclude, "test"):
+            with self._reaching():
+                self._reserve_for_evaluation(source)
+        for sources, claim in (
+            (data.questions, self._divide),
+            (data.rationales, self._import),
+            (data.sft, lambda source: self._add_sft(source, self._take(source, "sft"))),
+            (data.rl, lambda source: self.rl.extend(self._take(source, "rl"))),
+        ):
+            for source in recipe_sources(recipe, sources, "train"):
+                self.sources.append(source)
                 with self._reaching():
-                    step(source)
+                    claim(source)
 
     def is_usable(self, worked: Worked) -> bool:
         """With every format for every question, SFT favours none."""
@@ -60,10 +59,8 @@ class Selection:
                 self._owner[form.key] = "test"
 
     def _divide(self, source: Source) -> None:
-        taken, shares = (
-            sorted(self._take(source, "questions"), key=lambda p: digest(p.key)),
-            self.recipe.data.shares,
-        )
+        shares = self.recipe.data.shares
+        taken = sorted(self._take(source, "questions"), key=lambda problem: digest(problem.key))
         test_end = round(shares.test * len(taken))
         sft_end = round((shares.test + shares.sft) * len(taken))
         self.test += taken[:test_end]
@@ -75,7 +72,8 @@ class Selection:
         for problem, completions in read_rationales(source):
             if self._is_free([problem.key], "sft", set()):
                 worked = self._checked(problem, completions)
-                usable += [worked] * self.is_usable(worked)
+                if self.is_usable(worked):
+                    usable.append(worked)
         for worked in sample(usable, source.limit, lambda worked: worked.problem.key):
             self._owner[worked.problem.key] = "sft"
             self.ready.append(worked)

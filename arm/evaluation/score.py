@@ -15,8 +15,8 @@ from arm.formats import Format
 from arm.grading import comparison
 from arm.recipe import Scoring, Source
 from arm.tasks import convert
-from arm.tasks.problem import cell_text, has_columns, read_problem
-from arm.tasks.rows import Row, read_file
+from arm.tasks.problem import has_columns, read_problem
+from arm.tasks.rows import Row, cell_text, read_file
 
 
 def score(file: str, settings: Scoring, folder: Path, overwrite: bool = False) -> list[Result]:

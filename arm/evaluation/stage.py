@@ -8,6 +8,7 @@ from arm.evaluation.samples import RESULTS
 from arm.files import read_json
 from arm.recipe import Recipe, Source
 from arm.run_folder import RunFolder
+from arm.tasks import held_out_grader
 
 
 def evaluate_run(recipe: Recipe) -> dict[str, Any]:
@@ -18,7 +19,7 @@ def evaluate_run(recipe: Recipe) -> dict[str, Any]:
         update={key: value for key, value in inherited.items() if getattr(recipe.eval, key) is None}
     )
     if run.test_rows.stat().st_size:
-        held_out = Source(path=str(run.test_rows), name="held-out", kind=run.held_out_grader())
+        held_out = Source(path=str(run.test_rows), name="held-out", kind=held_out_grader(recipe))
         settings = settings.model_copy(update={"tasks": [held_out, *settings.tasks]})
 
     if recipe.sft and recipe.grpo and settings.sft_modes:

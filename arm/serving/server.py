@@ -119,9 +119,8 @@ class _Exchange:
         self.reply.add_done_callback(lambda _: self._news.set())
 
     async def respond(self, request: Request) -> Response:
-        departure = asyncio.ensure_future(
-            request.receive()
-        )  # with the body read, only that is left
+        # With the body read, all that a client can still send is its leaving.
+        departure = asyncio.ensure_future(request.receive())
         departure.add_done_callback(lambda _: self.reply.cancel())
         self.reply.add_done_callback(lambda _: departure.cancel())
 

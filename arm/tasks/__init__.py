@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from arm.chat import Messages
 from arm.errors import UserError, unknown
 from arm.files import BUNDLED, digest, read_yaml
-from arm.grading import comparison
-from arm.recipe import Source, validated
+from arm.grading import KINDS, comparison
+from arm.recipe import Recipe, Source, validated
 from arm.tasks import chains
 from arm.tasks.problem import Problem, has_columns, read_problem, read_prompt
 from arm.tasks.rows import IsHeader, Located, Row, is_data_file, read_file, read_hub
@@ -42,6 +42,23 @@ def resolve(
             if resolved[-1].kind:
                 comparison(resolved[-1].kind)  # a misspelt grader fails before any work
     return resolved
+
+
+def recipe_sources(recipe: Recipe, sources: list[Source], split: str) -> list[Source]:
+    defaults = recipe.model_dump(include={"kind", "system_prompt"}, exclude_none=True)
+    return resolve(sources, split, recipe.data_dir, **defaults)
+
+
+def evaluation_sources(recipe: Recipe) -> list[Source]:
+    return recipe_sources(recipe, recipe.eval.tasks if recipe.eval else [], "test")
+
+
+def held_out_grader(recipe: Recipe) -> str | None:
+    """Stored rows may not name a grader of the user's, so it is taken from the recipe again."""
+    kinds = {source.kind for source in recipe_sources(recipe, recipe.data.questions, "train")}
+    if len(kinds) > 1 and not kinds <= {None, *KINDS}:
+        raise UserError("With a grader of your own, all of `data.questions` must have that `kind`.")
+    return kinds.pop() if len(kinds) == 1 else None
 
 
 def problems(source: Source) -> Iterator[Problem]:

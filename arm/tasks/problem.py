@@ -1,19 +1,17 @@
 """A question with its gold answer, and how a row of any usual shape becomes one."""
 
-import json
 import re
 from collections.abc import Container
 from dataclasses import asdict, dataclass
-from string import ascii_uppercase
 from typing import Any
 
 from arm.chat import Messages, as_messages, question_text
 from arm.errors import UserError
 from arm.grading import KINDS, infer_kind
-from arm.grading.choice import named_letters, options_in
 from arm.grading.wrappers import last_box
 from arm.recipe import Columns, Source
-from arm.tasks.rows import Row, column_key
+from arm.tasks.options import gold_letter, read_options, with_options
+from arm.tasks.rows import Row, cell_text, column_key
 
 USUAL_NAMES = {
     "question": ("question", "problem", "prompt", "input", "messages"),
@@ -73,9 +71,7 @@ def read_prompt(row: Row, source: Source) -> Messages:
     question = " ".join(filter(None, map(cell_text, parts)))
     if not question:
         raise UserError("the question is empty")
-    options = _options(_cells("options", source.columns, row))
-    if options and options != options_in(question):
-        question += "\n" + "  ".join(f"({letter}){text}" for letter, text in options.items())
+    question = with_options(question, read_options(_cells("options", source.columns, row)))
     return as_messages(question, source.system_prompt)
 
 
@@ -83,8 +79,8 @@ def read_problem(row: Row, source: Source, number: int) -> Problem:
     prompt, columns = read_prompt(row, source), source.columns
     question = question_text(prompt)
     gold, rationale = read_gold(row, columns)
-    if _options(_cells("options", columns, row)):
-        gold = _option_letter(gold, options_in(question), is_index=bool(columns.index))
+    if options := read_options(_cells("options", columns, row)):
+        gold = gold_letter(gold, options, is_index=bool(columns.index))
     kind, from_table = source.kind or read_kind(row), source.path.lower().endswith((".csv", ".tsv"))
     if from_table and not kind and _DECIMAL_COMMA.fullmatch(gold):
         raise UserError(
@@ -133,32 +129,8 @@ def read_messages(cell: list[Any]) -> Messages:
     ]
 
 
-def cell_text(cell: Any) -> str:
-    if isinstance(cell, list | dict):
-        raise UserError(f"expected text, but found {str(cell)[:80]}")
-    return "" if cell is None or cell != cell else str(cell).replace("\r\n", "\n").strip()
-
-
 def _gold_role(columns: Columns) -> str:
     return "solution" if columns.solution else "index" if columns.index else "answer"
-
-
-def _option_letter(gold: str, options: dict[str, str], is_index: bool) -> str:
-    by_index = {str(index): letter for index, letter in enumerate(options)}
-    letters = (
-        {by_index[gold]}
-        if is_index and gold in by_index
-        else set()
-        if is_index
-        else named_letters(gold, options)
-    )
-    if gold in by_index and by_index[gold] not in letters:
-        raise UserError(
-            f"the answer {gold} may be an option's number; set `columns.index`, or use letters"
-        )
-    if not letters:
-        raise UserError(f"the answer {gold!r} is neither an option's letter nor its text")
-    return min(letters)
 
 
 def _cells(role: str, columns: Columns, row: Row, required: bool = False) -> list[Any]:
@@ -172,37 +144,3 @@ def _cells(role: str, columns: Columns, row: Row, required: bool = False) -> lis
 
 def _first_text(role: str, columns: Columns, row: Row) -> str:
     return "".join(map(cell_text, _cells(role, columns, row)))
-
-
-def _options(cells: list[Any]) -> dict[str, str]:
-    """Options from a column each, a list, the Hub's {label, text}, or one lettered text."""
-    options = cells[0] if len(cells) == 1 else cells
-    if isinstance(options, str) and options.strip():
-        options = list(options_in(options).values()) or _listed(options)
-    if isinstance(options, dict):
-        options = options.get("text") or list(options.values())
-    texts = [cell_text(option) for option in options or []]
-    if len(texts) > len(ascii_uppercase):
-        raise UserError(f"{len(texts)} options are more than there are letters")
-    lettered = {letter: text for letter, text in zip(ascii_uppercase, texts, strict=False) if text}
-    if all(re.match(rf"\(?{letter}[).]", text) for letter, text in lettered.items()):
-        return {letter: text.lstrip("(")[2:].strip() for letter, text in lettered.items()}
-    return lettered
-
-
-def _listed(cell: str) -> list[Any]:
-    try:
-        return (
-            list(json.loads(cell, parse_int=str, parse_float=str))
-            if cell[0] == "["
-            else _split(cell)
-        )
-    except ValueError as error:
-        raise UserError(
-            f"cannot tell the options in {cell[:80]!r} apart; write `(A)x  (B)y`"
-        ) from error
-
-
-def _split(cell: str) -> list[str]:
-    first, second, *others = re.split(r"[|\n]", cell)
-    return [first, second, *others]

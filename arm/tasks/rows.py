@@ -30,6 +30,12 @@ def column_key(name: str) -> str:
     return name.strip().casefold()
 
 
+def cell_text(cell: Any) -> str:
+    if isinstance(cell, list | dict):
+        raise UserError(f"expected text, but found {str(cell)[:80]}")
+    return "" if cell is None or cell != cell else str(cell).replace("\r\n", "\n").strip()
+
+
 def is_data_file(path: str) -> bool:
     return _suffix(path) in _READERS
 

@@ -66,10 +66,8 @@ class AdaGRPOTrainer(GRPOTrainer):
         if self.use_vllm:
             # Starting vLLM reseeds this process by its rank alone, whatever `seed` says.
             set_seed(self.args.seed + self.args.process_index // self.vllm_tensor_parallel_size)
-            if (
-                self.vllm_importance_sampling_correction
-                and "sequence" in self.vllm_importance_sampling_mode
-            ):
+            by_sequence = self.vllm_importance_sampling_mode.startswith("sequence")
+            if self.vllm_importance_sampling_correction and by_sequence:
                 logger.warning(
                     "A sequence-level importance ratio shrinks with length, which is a hidden "
                     "penalty on Long CoT. Set vllm_importance_sampling_mode='token_truncate'."
@@ -152,10 +150,8 @@ class AdaGRPOTrainer(GRPOTrainer):
         batch = super()._generate_and_score_completions(inputs)
         first, advantages = self.args.process_index * len(inputs), batch["advantages"]
         ours = slice(first, first + len(inputs))
-        standard = (self.scale_rewards, self.multi_objective_aggregation) == (
-            "group",
-            "sum_then_normalize",
-        )
+        standard = self.scale_rewards == "group"
+        standard &= self.multi_objective_aggregation == "sum_then_normalize"
         if standard or self._routing:
             # TRL's differ only in float32 residue, which it inflates in a group of equal rewards.
             batch["advantages"] = advantages.new_tensor(self._scores.advantages[ours])
@@ -170,14 +166,9 @@ class AdaGRPOTrainer(GRPOTrainer):
 
     @property
     def _only_advantages_matter(self) -> bool:
-        other_terms = (
-            self.beta or self.entropy_coef or self.use_adaptive_entropy or self.aux_loss_enabled
-        )
-        return (
-            not other_terms
-            and self.top_entropy_quantile == 1
-            and self.loss_type in _FIXED_NORMALISER
-        )
+        other_terms = [self.beta, self.entropy_coef, self.use_adaptive_entropy]
+        other_terms += [self.aux_loss_enabled, self.top_entropy_quantile < 1]
+        return self.loss_type in _FIXED_NORMALISER and not any(other_terms)
 
     def _get_per_token_logps_and_entropies(
         self,
@@ -191,9 +182,8 @@ class AdaGRPOTrainer(GRPOTrainer):
         """Spend no pass on padding or masked rows, be it of the policy or of the reference."""
         score = partial(super()._get_per_token_logps_and_entropies, model, **keywords)
         if any(value is not None and not isinstance(value, bool) for value in keywords.values()):
-            return score(
-                input_ids, attention_mask, logits_to_keep, batch_size
-            )  # images, or top-k sets
+            # Images and top-k sets come row for row with the batch, so it must stay as it is.
+            return score(input_ids, attention_mask, logits_to_keep, batch_size)
         return padding.score_tightly(
             score,
             input_ids,
@@ -214,9 +204,8 @@ def _token_advantages(batch: dict[str, torch.Tensor]) -> torch.Tensor:
     advantages = batch["advantages"][:, None].expand_as(batch["completion_ids"])
     if "tag_advantages" not in batch:
         return advantages
-    in_tag = (
-        torch.arange(advantages.shape[1], device=advantages.device) < batch["tag_lengths"][:, None]
-    )
+    positions = torch.arange(advantages.shape[1], device=advantages.device)
+    in_tag = positions < batch["tag_lengths"][:, None]
     return torch.where(in_tag, batch["tag_advantages"][:, None], advantages)
 
 

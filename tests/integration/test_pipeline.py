@@ -28,7 +28,7 @@ def test_the_run_folder(tiny_run):
     assert [result["mode"] for result in results_of(tiny_run / "eval")] == [
         "adaptive",
         "direct",
-        "consensus",
+        "long_cot",
     ]
     assert results_of(tiny_run / "eval_sft")[0]["invalid_rate"] < 0.2
     assert "RL training" in (tiny_run / "eval/report.html").read_text()

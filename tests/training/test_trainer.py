@@ -130,9 +130,8 @@ def test_gradients_equal_stock_trls(tiny_model, tmp_path, beta, loss_type):
         render(S, "2", "1+3=2"),
         render(L, "4", "b is 4"),
     ]
-    texts = (
-        mixed + [render(L, "0", "1" * n) for n in (1, 9, 3, 20)] + mixed[::-1]
-    )  # the middle group has no signal
+    # The middle group has no signal.
+    texts = mixed + [render(L, "0", "1" * n) for n in (1, 9, 3, 20)] + mixed[::-1]
     rows = [{"prompt": as_messages("Start" + " a+1" * n), "answer": "4"} for n in (1, 7, 3)]
 
     def ada_reward(**batch):

@@ -1,0 +1,114 @@
+"""The teacher of one format. Teachers cost money, so nothing is asked twice.
+
+Every reply is stored as it arrives, under a hash of its request. A rerun replays the stored
+replies through the same checks, so it builds the same set and asks only for what is missing.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from arm.backends.protocol import Backend, Completion, Refused, Request
+from arm.data.replies import Rejected
+from arm.errors import UserError
+from arm.files import SCHEMA_VERSION, append_row, digest, open_to_append, read_jsonl
+from arm.formats import Format
+from arm.recipe import Teacher
+from arm.tasks.problem import Problem
+
+_PLACEHOLDER = "{question}"
+_REFUSALS_IN_A_ROW = 30
+# Mean lengths of the released ARM-7B's replies on GSM8K; a reasoning teacher may write far more.
+_TYPICAL_TOKENS = {Format.SHORT_COT: 124, Format.CODE: 285, Format.LONG_COT: 426}
+_CHARACTERS_PER_TOKEN = 4
+
+
+class ReplyStore:
+    """Entering it opens the file for new replies."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.replies = {row["request"]: Completion(**row["reply"]) for row in read_jsonl(path)}
+
+    def __enter__(self) -> None:
+        self._file = open_to_append(self.path)
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+
+    def add(self, key: str, reply: Completion) -> None:
+        self.replies[key] = reply
+        append_row(
+            self._file, {"schema_version": SCHEMA_VERSION, "request": key, "reply": asdict(reply)}
+        )
+
+
+class Tutor:
+    def __init__(
+        self,
+        format: Format,
+        teacher: Teacher,
+        store: ReplyStore,
+        connect: Callable[[Teacher], Backend],
+    ) -> None:
+        self.format, self.teacher, self.store, self.connect = format, teacher, store, connect
+        self.prompt = _read_prompt(teacher.prompt_file(format))
+        self._first_request = asyncio.Lock()
+        self._has_answered = False
+        self._refusals = 0
+
+    async def ask(self, problem: Problem, attempt: int) -> Completion:
+        key, request = self._request(problem, attempt)
+        if key not in self.store.replies:
+            self.store.add(key, await self._generate(request))
+        self._has_answered = True
+        return self.store.replies[key]
+
+    def estimate(self, problems: list[Problem], attempts: int) -> str:
+        requests = (self._request(problem, 0) for problem in problems)
+        new = [request for key, request in requests if key not in self.store.replies]
+        characters = sum(len(message["content"]) for r in new for message in r.messages)
+        limit = self.teacher.max_tokens
+        return (
+            f"{self.format} from {self.teacher.model}: {len(new):,} requests, or up to "
+            f"{len(new) * attempts:,} with retries ({len(problems) - len(new):,} are stored). "
+            f"One try each is about {characters // _CHARACTERS_PER_TOKEN:,} tokens in and "
+            f"{len(new) * min(limit, _TYPICAL_TOKENS[self.format]):,} out, at most "
+            f"{len(new) * limit:,}."
+        )
+
+    async def _generate(self, request: Request) -> Completion:
+        """The first request goes alone: if it fails, a setting or the key is wrong."""
+        async with self._first_request:
+            if not self._has_answered:
+                return await self.connect(self.teacher).generate(request)
+        try:
+            reply = await self.connect(self.teacher).generate(request)
+        except Refused as refusal:
+            self._refusals += 1
+            if self._refusals > _REFUSALS_IN_A_ROW:  # it is the account, not the question
+                raise
+            raise Rejected("refused") from refusal
+        self._refusals = 0
+        return reply
+
+    def _request(self, problem: Problem, attempt: int) -> tuple[str, Request]:
+        """A request and its key in the store. The teacher sees the question, and never the gold."""
+        teacher = self.teacher
+        text = self.prompt.replace(_PLACEHOLDER, problem.question)
+        messages = [*problem.prompt[:-1], {"role": "user", "content": text}]
+        seed = int(digest([problem.key, attempt]), 16) % 2**31
+        request = Request(messages, teacher.max_tokens, teacher.temperature, seed=seed)
+        sampling = [teacher.max_tokens, teacher.temperature, seed, teacher.extra_body]
+        return digest([self.format, teacher.model, messages, sampling]), request
+
+
+def _read_prompt(path: Path) -> str:
+    try:
+        prompt = path.read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeDecodeError) as error:
+        raise UserError(f"Cannot read the teacher's prompt {path}: {error}") from error
+    if _PLACEHOLDER not in prompt:
+        raise UserError(f"The teacher's prompt {path} must hold {_PLACEHOLDER}.")
+    return prompt
