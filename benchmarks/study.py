@@ -1,9 +1,9 @@
 """Four objectives from one SFT model on the built-in task: accuracy, tokens, formats and time.
 
     python benchmarks/study.py           # three seeds; the last line is JSON
-    python benchmarks/study.py --tune    # the search that chose LEARNING_RATES
+    python benchmarks/study.py --tune    # the search that chose the learning rate
 
-Everything is the `demo` recipe's, apart from the objective, its learning rate and the seed. Runs
+Everything is the `demo` recipe's, apart from the objective and the seed. Runs
 go two at a time with one thread each, and finished ones are not repeated.
 """
 
@@ -37,7 +37,8 @@ OBJECTIVES: dict[str, dict[str, Any]] = {
     "ada_grpo_no_decay": {"grpo.objective": "ada_grpo", "grpo.decay": False},
     "routed": {"grpo.objective": "routed"},
 }
-LEARNING_RATES = dict.fromkeys(OBJECTIVES, 1e-4)
+# Of the rates within a point of its best accuracy, each objective spent the fewest tokens at this.
+LEARNING_RATE = 6e-4
 GRID, TUNING_SEED = (2e-4, 6e-4), 100
 LEVELS = ("easy", "medium", "hard")
 Run = dict[str, Any]
@@ -195,9 +196,7 @@ def main() -> None:
         ]
     else:
         plan = [
-            (name, name, LEARNING_RATES[name], seed)
-            for seed in arguments.seeds
-            for name in OBJECTIVES
+            (name, name, LEARNING_RATE, seed) for seed in arguments.seeds for name in OBJECTIVES
         ]
     os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(arguments.workers, get_context("spawn")) as pool:

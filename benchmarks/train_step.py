@@ -66,9 +66,7 @@ def workload(renderer: Renderer, questions: int) -> tuple[list[dict[str, Any]], 
         prompt = [{"role": "user", "content": prose(rng.uniform(25, 70)) + "?"}]
         rows.append({"prompt": prompt, "answer": "7"})
         for format, mean in MEAN_TOKENS.items():
-            right = number % UNSOLVED_ONE_IN != 0 and (
-                format is Format.LONG_COT or rng.random() < 0.8
-            )
+            right = number % UNSOLVED_ONE_IN != 2 and format is not list(Format)[number % 3]
             tags = len(renderer.encode(render(format, "7", "")))
             reply = render(
                 format, "7" if right else "8", prose(mean * rng.uniform(0.7, 1.3) - tags)
@@ -145,6 +143,7 @@ def time_step(ours: bool, beta: float, path: str, questions: int) -> dict[str, A
             gradient_accumulation_steps=questions * GROUP // 4,
             max_completion_length=512,
             max_steps=1,
+            shuffle_dataset=False,
             beta=beta,
             use_bias_correction_kl=False,
             use_cpu=not on_gpu,

@@ -37,7 +37,7 @@ grpo:
   num_generations: 8
   per_device_train_batch_size: 48
   gradient_accumulation_steps: 4 # 24 questions a step
-  learning_rate: 4e-4
+  learning_rate: 6e-4
   lr_scheduler_type: linear
   beta: 0.0
   max_completion_length: 96
