@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from arm.formats import Format, parse
     from arm.grading import is_correct
-    from arm.modes import Reasoner
+    from arm.reasoner import Reasoner
     from arm.rewards import diversity_weights
     from arm.training.trainer import AdaGRPOTrainer
 
@@ -23,7 +23,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _MODULES = {
     "AdaGRPOTrainer": "arm.training.trainer",
     "Format": "arm.formats",
-    "Reasoner": "arm.modes",
+    "Reasoner": "arm.reasoner",
     "diversity_weights": "arm.rewards",
     "is_correct": "arm.grading",
     "parse": "arm.formats",

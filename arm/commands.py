@@ -12,7 +12,7 @@ from arm.chat import Messages, as_messages, question_text
 from arm.errors import UserError
 from arm.files import SCHEMA_VERSION, digest, parse_yaml
 from arm.fingerprints import source_digests
-from arm.modes import Reasoner
+from arm.reasoner import Reasoner
 from arm.recipe import (
     Evaluation,
     Recipe,
@@ -99,7 +99,7 @@ def _score(file: str, output_dir: str | None = None, overwrite: bool = False, **
 
 
 def _show(results: list[dict[str, Any]], folder: Path) -> None:
-    from arm.evaluation.metrics import results_table
+    from arm.evaluation.table import results_table
 
     print(results_table(results))
     if all(result["invalid_rate"] == 1 and result["extraction"] == "strict" for result in results):
@@ -112,7 +112,8 @@ def _show(results: list[dict[str, Any]], folder: Path) -> None:
 def _compare(
     baseline: str, others: list[str], baseline_mode: str | None = None, as_json: bool = False
 ) -> None:
-    from arm.evaluation.compare import compare, comparison_table
+    from arm.evaluation.compare import compare
+    from arm.evaluation.table import comparison_table
 
     found = {other: compare(Path(baseline), Path(other), baseline_mode) for other in others}
     if as_json:

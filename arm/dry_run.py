@@ -1,6 +1,6 @@
 """`--dry_run`: validate a recipe and print its plan, with no weights, requests or written files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from arm import launcher, pipeline
 from arm.data.prepare import check_sources
@@ -23,58 +23,49 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
 
     selection = Selection(recipe, skip_unreachable=True)
     check_sources(selection)
-    unchecked = [
-        *selection.unreachable,
-        *(f"{name} is not installed" for name in plan.missing_packages(recipe)),
-    ]
-    known = not selection.unreachable
-    faculty = Faculty(recipe.data, folder.teacher_replies)
     started = from_the_data(selection.to_write, selection.checker)
+    _section("data", _describe_data(selection))
+    missing = [f"{name} is not installed" for name in plan.missing_packages(recipe)]
+    unchecked = selection.unreachable + missing
+
+    faculty = Faculty(recipe.data, folder.teacher_replies)
     faculty.check_coverage(started)
-    counts = (
-        f"{len(selection.ready) + len(started):,} SFT, {len(selection.rl):,} RL and "
-        f"{len(selection.test):,} held-out questions"
-    )
-    removed = (f"removed {what}: {count:,}" for what, count in (+selection.removed).items())
-    _section("data", [counts + ("" if known else ", from the sources in reach"), *removed])
     if faculty.tutors:
         _section("teachers", faculty.estimate(started))
-        unchecked += [
-            "the teachers were not contacted",
-            *(f"${key} is not set" for key in faculty.missing_keys()),
-        ]
+        unchecked.append("the teachers were not contacted")
+        unchecked += [f"${key} is not set" for key in faculty.missing_keys()]
 
-    sft_rows = [row for worked in selection.ready for row in worked.as_rows()]
-    samples = sft_rows or [row for worked in started[:1] for row in worked.as_rows()]
+    sft_rows = [row for worked in selection.ready + started for row in worked.as_rows()]
+    rl_rows = [problem.as_row() for problem in selection.rl]
     try:
-        _section(
-            "model", list(plan.describe_model(recipe, samples, [p.as_row() for p in selection.rl]))
-        )
+        _section("model", plan.describe_model(recipe, sft_rows, rl_rows))
     except Unreachable as error:
         unchecked.append(str(error))
 
+    counted = not selection.unreachable
     if "sft" in stages:
-        rows = round(
-            (len(sft_rows) + len(Format) * len(started)) * (1 - recipe.data.validation_share)
-        )
-        _section("sft", plan.describe_sft(recipe, processes, rows if known else None))
+        rows = sum(len(w.completions) for w in selection.ready) + len(Format) * len(started)
+        rows = round(rows * (1 - recipe.data.validation_share))
+        _section("sft", plan.describe_sft(recipe, processes, rows if counted else None))
     if "grpo" in stages:
-        _section(
-            "grpo", plan.describe_grpo(recipe, processes, len(selection.rl) if known else None)
-        )
+        _section("grpo", plan.describe_grpo(recipe, processes, len(rl_rows) if counted else None))
     if "eval" in stages and recipe.eval:
-        tasks = [task.path for task in recipe.eval.tasks] + ["the held-out questions"] * bool(
+        tasks = [task.path for task in recipe.eval.tasks] + ["held-out"] * bool(
             recipe.data.questions
         )
-        _section(
-            "eval",
-            [
-                f"tasks: {', '.join(tasks)}",
-                f"modes: {', '.join(recipe.eval.modes)}; k = {recipe.eval.k}",
-            ],
-        )
+        modes = f"modes: {', '.join(recipe.eval.modes)}; k = {recipe.eval.k}"
+        _section("eval", [f"tasks: {', '.join(tasks)}", modes])
     if unchecked:
         _section("not checked", dict.fromkeys(unchecked))
+
+
+def _describe_data(selection: Selection) -> Iterator[str]:
+    yield (
+        f"{len(selection.ready) + len(selection.to_write):,} SFT, {len(selection.rl):,} RL and "
+        f"{len(selection.test):,} held-out questions"
+        + (", from the sources in reach" if selection.unreachable else "")
+    )
+    yield from (f"removed {what}: {count:,}" for what, count in (+selection.removed).items())
 
 
 def _section(title: str, lines: Iterable[str]) -> None:

@@ -1,41 +1,25 @@
-"""`Reasoner`: a trained model in adaptive, instruction-guided or consensus-guided mode.
+"""The adaptive, instruction-guided and consensus-guided modes, for one question at a time.
 
-Each question is one coroutine on the reasoner's own event loop, and the backend batches whatever
-they ask for at the same time. So it can be called from any thread, a notebook or a server.
+The backend batches whatever the coroutines of many questions ask for at once.
 """
 
 import asyncio
-import logging
 import math
-import threading
 import zlib
-from collections import deque
-from collections.abc import Coroutine, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
 
-from arm.backends import load_backend
 from arm.backends.protocol import Backend, OnText, Request
-from arm.budget import Calibration, Dial
-from arm.chat import Messages, as_messages, question_text
+from arm.budget import Dial
+from arm.chat import question_text
 from arm.consensus import Consensus, arbiters_answer
-from arm.errors import UserError
 from arm.formats import ANSWER_OPENING, Format, parse
-from arm.recipe import Generation, check_mode, validated
+from arm.recipe import Grading
 from arm.sandbox import executed_answer
-
-CALIBRATION_QUESTIONS = 256
-_IN_FLIGHT = 1024
-
-logger = logging.getLogger(__name__)
-T = TypeVar("T")
-Question = str | Messages
 
 
 @dataclass(frozen=True)
 class Reply:
-    answer: str | None  # None if the layout is invalid
+    answer: str | None  # None if there is no answer block to trust
     format: Format | None
     reasoning: str | None
     tokens: int  # of all drafts, prefilled tags included
@@ -46,120 +30,22 @@ class Reply:
     drafts: tuple["Reply", ...] = ()  # every completion generated for this reply
 
 
-class Reasoner:
-    def __init__(
-        self, model: str, backend: str = "auto", base_url: str | None = None, **settings: Any
-    ) -> None:
-        """`model` is a folder, a Hub id, or a name that the server at `base_url` serves.
+@dataclass(frozen=True)
+class Modes:
+    backend: Backend
+    settings: Grading
 
-        `settings` are the keys of `arm.recipe.Generation`, such as temperature, max_tokens, seed,
-        voters and run_code.
-        """
-        self.model = str(model)
-        self.settings = validated(
-            Generation, {"backend": backend, "base_url": base_url, **settings}
-        )
-        self._calibration: Calibration | None = None
-        self._dials: dict[float, Dial] = {}
-        self._loop = asyncio.new_event_loop()
-        self._backend: Backend = load_backend(
-            self.model, backend, base_url, **self.settings.backend_options
-        )
-        threading.Thread(target=self._loop.run_forever, name="arm-reasoner", daemon=True).start()
-
-    def answer(
-        self,
-        questions: Question | Iterable[Question],
-        mode: str = "adaptive",
-        token_budget: float | None = None,
-    ) -> list[Reply]:
-        """One reply for each question, in order. A question is text or chat messages.
-
-        `mode` is `adaptive`, `consensus` or a format's name. `token_budget` is the mean number of
-        tokens to spend on a question; unless `calibrate` came first, these questions calibrate it.
-        """
-        asked: list[Any] = [questions] if isinstance(questions, str) else list(questions)
-        if asked and isinstance(asked[0], dict):  # one conversation
-            asked = [asked]
-        check_mode(mode)
-        if asked and token_budget is not None and self._calibration is None:
-            self.calibrate(asked)
-        futures = (
-            self.submit(question, mode, token_budget, sample=i) for i, question in enumerate(asked)
-        )
-        return list(in_order(futures))
-
-    def submit(
-        self,
-        question: Question,
-        mode: str = "adaptive",
-        token_budget: float | None = None,
-        *,
-        sample: int = 0,
-        kind: str | None = None,
-        on_text: OnText | None = None,
-        **sampling: Any,
-    ) -> Future[Reply]:
-        """Start on one question. Cancelling the future frees the work.
-
-        Under a seed, each `sample` number is another draw. `kind` says how consensus compares
-        answers. `on_text` follows the completion that gives the reply, from another thread.
-        `sampling` overrides temperature, top_p, max_tokens or seed.
-        """
-        if token_budget is not None and check_mode(mode) != "adaptive":
-            raise UserError(f"A token budget chooses the format, so it cannot go with '{mode}'.")
-        dial = None if token_budget is None else self._dial(token_budget)
-        request = self._request(question, sample, **sampling)
-        return self._start(self._reply(request, check_mode(mode), dial, kind, on_text))
-
-    def calibrate(self, questions: Sequence[Question]) -> None:
-        """Measure what each format costs on an even sample of questions. No golds are needed."""
-        if not questions:
-            raise UserError("A token budget needs some questions to calibrate on.")
-        count = min(len(questions), CALIBRATION_QUESTIONS)
-        sample = [questions[i * len(questions) // count] for i in range(count)]
-        measured = list(in_order(self._start(self._measure(self._request(q, -1))) for q in sample))
-        logprobs, costs = zip(*measured, strict=True)
-        self._calibration, self._dials = Calibration(logprobs, costs), {}
-        logger.info("Calibrating on %d questions took %d tokens.", count, sum(map(sum, costs)))
-
-    def answer_tokens(self, reply: Reply) -> Future[int]:
-        """How many of a reply's tokens are its answer block. All the others were reasoning."""
-        return self._start(self._answer_tokens(reply))
-
-    def check(self) -> Future[None]:
-        """The future fails if the backend cannot serve now."""
-        return self._start(self._backend.check())
-
-    def close(self) -> None:
-        """Cancel what is running and free the model."""
-        if self._loop.is_running():
-            self._start(self._shut_down()).result()
-            self._loop.call_soon_threadsafe(self._loop.stop)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    async def _reply(
-        self,
-        request: Request,
-        mode: str,
-        dial: Dial | None,
-        kind: str | None,
-        on_text: OnText | None,
+    async def single(
+        self, request: Request, format: Format | None, on_text: OnText | None
     ) -> Reply:
-        if mode == "consensus":
-            return await self._consensus(request, kind, on_text)
-        format = None if mode == "adaptive" else Format(mode)
-        if dial:
-            format = dial.choose(await self._tag_logprobs(request))
+        """Instruction-guided, or adaptive when there is no format."""
         draft = await self._draft(request, format, on_text)
         return replace(draft, drafts=(draft,))
 
-    async def _consensus(self, request: Request, kind: str | None, on_text: OnText | None) -> Reply:
+    async def dialled(self, request: Request, dial: Dial, on_text: OnText | None) -> Reply:
+        return await self.single(request, dial.choose(await self.tag_logprobs(request)), on_text)
+
+    async def consensus(self, request: Request, kind: str | None, on_text: OnText | None) -> Reply:
         rule = Consensus(self.settings.voters, self.settings.full_consensus)
         question = question_text(request.messages)
         drafts: dict[Format, Reply] = {}
@@ -168,17 +54,40 @@ class Reasoner:
             decides = format is Format.LONG_COT
             drafts[format] = await self._draft(request, format, on_text if decides else None)
             answers[format] = drafts[format].answer
-        tokens = sum(draft.tokens for draft in drafts.values())
         winner = drafts[rule.winner(answers)]
-        answer = winner.answer or arbiters_answer(winner.completion)
-        return replace(winner, answer=answer, tokens=tokens, drafts=tuple(drafts.values()))
+        return replace(
+            winner,
+            answer=winner.answer or arbiters_answer(winner.completion),
+            tokens=sum(draft.tokens for draft in drafts.values()),
+            drafts=tuple(drafts.values()),
+        )
+
+    async def tag_logprobs(self, request: Request) -> list[float]:
+        return await self.backend.prefill_logprobs(request.messages, [f.prefill for f in Format])
+
+    async def measure(self, request: Request) -> tuple[list[float], list[int]]:
+        """What calibration needs: how likely each format is, and what it costs."""
+        logprobs = await self.tag_logprobs(request)
+        drafts = await asyncio.gather(*(self._draft(request, format) for format in Format))
+        return logprobs, [draft.tokens for draft in drafts]
+
+    async def answer_tokens(self, reply: Reply) -> int:
+        """How many of a reply's tokens are its answer block. All the others were reasoning."""
+        own = next(draft.tokens for draft in reply.drafts if draft.completion == reply.completion)
+        if reply.format in (None, Format.DIRECT):
+            return own
+        if reply.answer is None:
+            return 0
+        block = reply.completion[reply.completion.rindex(ANSWER_OPENING) :]
+        estimate = math.ceil(own * len(block) / len(reply.completion))
+        return min(own, await self.backend.count_tokens(block) or estimate)
 
     async def _draft(
         self, request: Request, format: Format | None, on_text: OnText | None = None
     ) -> Reply:
         if format:  # voters must not share their random numbers
-            request = replace(request, prefill=format.prefill, seed=_derive(request.seed, format))
-        completion = await self._backend.generate(request, on_text)
+            request = replace(reseeded(request, format), prefill=format.prefill)
+        completion = await self.backend.generate(request, on_text)
         parsed = parse(completion.text)
         run_code = self.settings.run_code and parsed.format is Format.CODE
         return Reply(
@@ -192,70 +101,9 @@ class Reasoner:
             prompt_tokens=completion.prompt_tokens,
         )
 
-    async def _answer_tokens(self, reply: Reply) -> int:
-        own = next(draft.tokens for draft in reply.drafts if draft.completion == reply.completion)
-        if reply.format in (None, Format.DIRECT):
-            return own
-        if not reply.valid:
-            return 0
-        block = reply.completion[reply.completion.index(ANSWER_OPENING) :]
-        estimate = math.ceil(own * len(block) / len(reply.completion))
-        return min(own, await self._backend.count_tokens(block) or estimate)
 
-    async def _measure(self, request: Request) -> tuple[list[float], list[int]]:
-        logprobs = await self._tag_logprobs(request)
-        drafts = await asyncio.gather(*(self._draft(request, format) for format in Format))
-        return logprobs, [draft.tokens for draft in drafts]
-
-    async def _tag_logprobs(self, request: Request) -> list[float]:
-        return await self._backend.prefill_logprobs(request.messages, [f.prefill for f in Format])
-
-    async def _shut_down(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
-        await self._backend.close()
-
-    def _request(self, question: Question, sample: int, **overrides: Any) -> Request:
-        if not question or not question_text(question).strip():
-            raise UserError("The question is empty.")
-        messages = as_messages(question, self.settings.system_prompt)
-        sampling = self.settings.model_dump(include={"temperature", "top_p", "max_tokens", "seed"})
-        request = Request(messages, **sampling | overrides)
-        return replace(request, seed=_derive(request.seed, sample, messages))
-
-    def _dial(self, token_budget: float) -> Dial:
-        if self._calibration is None:
-            raise UserError("A token budget needs a calibration on sample questions first.")
-        if token_budget not in self._dials:
-            self._dials[token_budget] = dial = self._calibration.dial(token_budget)
-            if not math.isclose(dial.expected_tokens, token_budget, rel_tol=0.1):
-                logger.warning(
-                    "The nearest that this model gets to %g tokens is %.1f.",
-                    token_budget,
-                    dial.expected_tokens,
-                )
-        return self._dials[token_budget]
-
-    def _start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-
-
-def in_order(futures: Iterable[Future[T]]) -> Iterator[T]:
-    """Results in order, from a lazy stream of futures of which a bounded number run at once."""
-    window: deque[Future[T]] = deque()
-    try:
-        for future in futures:
-            window.append(future)
-            while window and (len(window) >= _IN_FLIGHT or window[0].done()):
-                yield window.popleft().result()
-        while window:
-            yield window.popleft().result()
-    finally:
-        for future in window:
-            future.cancel()
-
-
-def _derive(seed: int | None, *salt: object) -> int | None:
-    return None if seed is None else zlib.crc32(ascii((seed, *salt)).encode()) >> 1
+def reseeded(request: Request, *salt: object) -> Request:
+    """Another draw for each salt, if there is a seed at all."""
+    if request.seed is None:
+        return request
+    return replace(request, seed=zlib.crc32(ascii((request.seed, *salt)).encode()) >> 1)

@@ -1,6 +1,7 @@
 """Plain tables of text, for a terminal or for Markdown."""
 
 from dataclasses import dataclass
+from typing import Self
 
 
 def printable(text: str) -> str:
@@ -12,6 +13,10 @@ def printable(text: str) -> str:
 class Table:
     header: list[str]
     rows: list[list[str]]
+
+    @classmethod
+    def of(cls, rows: list[dict[str, str]]) -> Self:
+        return cls(list(rows[0]), [list(row.values()) for row in rows])
 
     def is_numeric(self, column: int) -> bool:
         cells = (row[column].lstrip("+-[ ") for row in self.rows)

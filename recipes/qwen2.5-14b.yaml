@@ -12,7 +12,7 @@ data:
     - math:train
 
 sft:
-  lora: {r: 8, lora_alpha: 16, target_modules: all-linear}
+  lora: {r: 8, lora_alpha: 16, target_modules: all-linear} # as LLaMA-Factory gave the authors
   learning_rate: 2e-4
   lr_scheduler_type: cosine
   warmup_steps: 0.1

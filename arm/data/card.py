@@ -16,6 +16,13 @@ from arm.fingerprints import source_digests
 from arm.formats import Format
 from arm.tables import Table
 
+# For `datasets`: each config's splits, and the file of each.
+_CONFIGS = {
+    "default": {"train": "sft", "validation": "validation"},
+    "rl": {"train": "rl"},
+    "test": {"test": "test"},
+}
+
 
 def make_card(
     selection: Selection, faculty: Faculty, kept: list[Worked], rows: dict[str, int]
@@ -55,41 +62,26 @@ def make_card(
 
 
 def format_table(card: dict[str, Any]) -> Table:
-    return Table(
-        ["format", "tried", "yield", "kept", "mean characters", "rejected"],
-        [
-            [
-                format,
-                str(found["tried"]),
-                "" if found["yield"] is None else f"{found['yield']:.0%}",
-                str(found["kept"]),
-                f"{found['mean_characters'] or 0:.0f}",
-                ", ".join(f"{cause} {count}" for cause, count in found["rejected"].items()),
-            ]
-            for format, found in card["formats"].items()
-        ],
-    )
+    def row(format: str, found: dict[str, Any]) -> dict[str, str]:
+        return {
+            "format": format,
+            "tried": str(found["tried"]),
+            "yield": "" if found["yield"] is None else f"{found['yield']:.0%}",
+            "kept": str(found["kept"]),
+            "mean characters": f"{found['mean_characters'] or 0:.0f}",
+            "rejected": ", ".join(f"{cause} {n}" for cause, n in found["rejected"].items()),
+        }
+
+    return Table.of([row(format, found) for format, found in card["formats"].items()])
 
 
 def write_card(card: dict[str, Any], folder: Path) -> None:
     """The README's front matter is what lets `datasets.load_dataset(folder)` find the files."""
-    filled = {name for name, count in card["rows"].items() if count}
-    parts = {
-        "default": {"train": "sft", "validation": "validation"},
-        "rl": {"train": "rl"},
-        "test": {"test": "test"},
-    }
-    configs = [
-        {"config_name": config, "data_files": files}
-        for config, splits in parts.items()
-        if (
-            files := [
-                {"split": split, "path": f"{name}.jsonl"}
-                for split, name in splits.items()
-                if name in filled
-            ]
-        )
-    ]
+    configs = []
+    for config, splits in _CONFIGS.items():
+        filled = {split: name for split, name in splits.items() if card["rows"][name]}
+        if files := [{"split": split, "path": f"{name}.jsonl"} for split, name in filled.items()]:
+            configs.append({"config_name": config, "data_files": files})
     provenance = yaml.safe_dump(card["provenance"], sort_keys=False)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", provenance))])
     sections = [

@@ -16,8 +16,9 @@ class Worked:
 
     def as_rows(self) -> list[dict[str, Any]]:
         """TRL's conversational prompt-completion layout, with our own columns beside it."""
+        shared = {key: getattr(self.problem, key) for key in ("task", "prompt", "answer", "kind")}
         return [
-            self.problem.as_row()
+            shared
             | {"completion": [{"role": "assistant", "content": text}], "format": format.value}
             for format in Format
             if (text := self.completions.get(format))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from itertools import chain
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,13 +20,13 @@ from arm.evaluation.samples import (
     stored_samples,
 )
 from arm.files import read_json
-from arm.tables import Table
 
 logger = logging.getLogger(__name__)
 
 _Z_95 = 1.96
 _POOLED = "all"
 _Pairs = dict[str, Mean]
+_BySetting = dict[Setting, list[Sample]]
 
 
 def compare(baseline: Path, other: Path, baseline_mode: str | None = None) -> list[dict[str, Any]]:
@@ -45,86 +45,62 @@ def compare(baseline: Path, other: Path, baseline_mode: str | None = None) -> li
             f"{baseline} has no mode '{baseline_mode}', only: {', '.join(sorted(offered))}."
         )
 
-    pairs: dict[Setting, _Pairs] = defaultdict(lambda: defaultdict(Mean))
+    by_task: dict[Setting, _Pairs] = defaultdict(lambda: defaultdict(Mean))
     pooled: dict[Setting, _Pairs] = defaultdict(lambda: defaultdict(Mean))
-    unpaired: Counter[int] = Counter()
-    sides = (
-        _slim(sample, side)
-        for side, folder in enumerate(folders)
-        for sample in stored_samples(folder)
-    )
-    for question in grouped(sides, lambda sample: sample["question"]):
-        by_setting: list[dict[Setting, list[Sample]]] = [
-            defaultdict(list),
-            defaultdict(list),
-        ]
-        for sample in question:
-            by_setting[sample["side"]][setting_of(sample)].append(sample)
-        if not all(by_setting):
-            unpaired[question[0]["side"]] += 1
+    for references, candidates in _shared_questions(*folders):
         counted = set()  # a question that two tasks share is one question in the pooled row
-        for (task, mode, budget), samples in by_setting[1].items():
-            wanted = baseline_mode or setting_label(mode, budget)
-            references = {
-                s[0]: found for s, found in by_setting[0].items() if setting_label(*s[1:]) == wanted
-            }
-            if reference := references.get(task) or next(iter(references.values()), None):
-                _add(pairs[task, mode, budget], reference, samples)
+        for (task, mode, budget), samples in candidates.items():
+            if reference := _reference(
+                references, task, baseline_mode or setting_label(mode, budget)
+            ):
+                _add(by_task[task, mode, budget], reference, samples)
                 if (mode, budget) not in counted:
                     _add(pooled[_POOLED, mode, budget], reference, samples)
                 counted.add((mode, budget))
+    if not by_task:
+        raise UserError(f"{baseline} and {other} share no question in the same mode.")
 
-    if not pairs:
-        raise UserError(
-            f"{baseline} and {other} share no question in the same mode. See --baseline_mode."
-        )
-    for side, count in unpaired.items():
-        logger.warning("Left out %d questions that only %s has.", count, folders[side])
-    several_tasks = len({task for task, _, _ in pairs}) > 1
+    several_tasks = len({task for task, _, _ in by_task}) > 1
     return [
         {
             "baseline": str(baseline),
+            "baseline_mode": baseline_mode or setting_label(mode, budget),
             "model": str(other),
             "task": task,
             "mode": mode,
             "token_budget": budget,
+            **_summary(means),
         }
-        | {"baseline_mode": baseline_mode or setting_label(mode, budget), **_summary(means)}
-        for (task, mode, budget), means in chain(
-            pairs.items(), pooled.items() if several_tasks else ()
-        )
+        for (task, mode, budget), means in (by_task | pooled if several_tasks else by_task).items()
     ]
 
 
-def comparison_table(comparisons: list[dict[str, Any]]) -> Table:
-    header = [
-        "task",
-        "mode",
-        "against",
-        "n",
-        "accuracy %",
-        "difference",
-        "95% interval",
-        "tokens",
-        "saved",
-    ]
-    rows = [
-        [
-            found["task"],
-            setting_label(found["mode"], found["token_budget"]),
-            found["baseline_mode"],
-            str(found["n"]),
-            f"{100 * found['baseline_accuracy']:.1f} -> {100 * found['accuracy']:5.1f}",
-            f"{100 * found['difference']:+.1f}",
-            "[{:+.1f}, {:+.1f}]".format(*(100 * bound for bound in found["interval"])),
-            ""
-            if found["tokens"] is None
-            else f"{found['baseline_tokens']:.1f} -> {found['tokens']:.1f}",
-            "" if found["tokens_saved"] is None else f"{found['tokens_saved']:.1%}",
-        ]
-        for found in comparisons
-    ]
-    return Table(header, rows)
+def _shared_questions(*folders: Path) -> Iterator[list[_BySetting]]:
+    """For each question that both folders have, the samples of each."""
+    samples = (
+        _slim(s, side) for side, folder in enumerate(folders) for s in stored_samples(folder)
+    )
+    unpaired: Counter[Path] = Counter()
+    for question in grouped(samples, lambda sample: sample["question"]):
+        sides: list[_BySetting] = [defaultdict(list) for _ in folders]
+        for sample in question:
+            sides[sample["side"]][setting_of(sample)].append(sample)
+        if all(sides):
+            yield sides
+        else:
+            unpaired[folders[question[0]["side"]]] += 1
+    for folder, count in unpaired.items():
+        logger.warning("Left out %d questions that only %s has.", count, folder)
+
+
+def _reference(baseline: _BySetting, task: str, label: str) -> list[Sample] | None:
+    """The baseline's samples in this mode, from the task of the same name if it has one."""
+    found = {
+        name: samples
+        for (name, mode, budget), samples in baseline.items()
+        if setting_label(mode, budget) == label
+    }
+    return found.get(task) or next(iter(found.values()), None)
 
 
 def _slim(sample: Sample, side: int) -> Sample:

@@ -15,12 +15,14 @@ from arm.evaluation.output import claim_folder, write_results
 from arm.evaluation.samples import SAMPLES, Sample, graded
 from arm.files import append_row, open_to_append, read_jsonl
 from arm.fingerprints import model_digest, source_digests, without_incidentals
-from arm.modes import CALIBRATION_QUESTIONS, Reasoner, Reply, in_order
+from arm.modes import Reply
+from arm.reasoner import CALIBRATION_QUESTIONS, Reasoner, in_order
 from arm.recipe import Evaluation, Generation, Source
 from arm.tasks import problems, resolve, sample
 from arm.tasks.problem import Problem
 
 Job = tuple[Problem, str, int | None, int]  # a problem, a mode, a token budget, a sample number
+_PROBLEM_COLUMNS = ("id", "task", "difficulty", "kind", "question", "answer")
 
 
 def evaluate(
@@ -40,9 +42,8 @@ def evaluate(
     done = sum(1 for _ in read_jsonl(folder / SAMPLES))
     total = sum(counts) * len(_settings(settings)) * settings.k
     if done < total:
-        generation: dict[str, Any] = settings.model_dump(include=set(Generation.model_fields)) | {
-            "seed": settings.seed or 0
-        }
+        generation = settings.model_dump(include=set(Generation.model_fields))
+        generation["seed"] = settings.seed or 0  # so that a resumed evaluation draws the same
         with Reasoner(model, **generation) as reasoner, open_to_append(folder / SAMPLES) as file:
             if settings.token_budget:
                 stride = max(1, sum(counts) // CALIBRATION_QUESTIONS)
@@ -114,15 +115,11 @@ def _generate(reasoner: Reasoner, jobs: Iterator[Job], settings: Evaluation) -> 
             reply = next(replies)
         except Refused as error:
             raise UserError(f"{problem.task}, question {problem.id}: {error}") from error
-        row = {
-            "id": problem.id,
-            "task": problem.task,
-            "difficulty": problem.difficulty,
-            "kind": problem.kind,
-        }
-        row |= {"mode": mode, "question": problem.question, "answer": problem.answer}
-        drafts = {"drafts": list(map(_stored, reply.drafts))} if len(reply.drafts) > 1 else {}
-        yield graded({**row, "token_budget": budget, **_stored(reply), **drafts}, settings)
+        row = {key: getattr(problem, key) for key in _PROBLEM_COLUMNS}
+        row |= {"mode": mode, "token_budget": budget, **_stored(reply)}
+        if len(reply.drafts) > 1:
+            row["drafts"] = list(map(_stored, reply.drafts))
+        yield graded(row, settings)
 
 
 def _stored(reply: Reply) -> dict[str, Any]:

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from arm.evaluation.samples import Sample, Setting, grouped, setting_label, setting_of
+from arm.evaluation.samples import Sample, Setting, grouped, setting_of
 from arm.formats import Format
 from arm.grading import majority
-from arm.tables import Table
 
 Result = dict[str, Any]
+
+_AVERAGED = ["accuracy", "maj_at_k", "pass_at_k", "tokens", "tokens_per_sample"]
+_AVERAGED += ["invalid_rate", "truncated_rate"]
 
 
 @dataclass
@@ -31,11 +33,8 @@ class Mean:
 
     @property
     def stderr(self) -> float:
-        return (
-            math.sqrt(max(0, self._squares) / (self.count - 1) / self.count)
-            if self.count > 1
-            else 0.0
-        )
+        variance = max(0, self._squares) / max(1, self.count - 1)
+        return math.sqrt(variance / max(1, self.count))
 
 
 class _Tally:
@@ -71,6 +70,7 @@ class _Tally:
             for name, mean in self.per_question.items()
             if "tokens" in name and mean.count == accuracy.count
         }
+        tokens = costs.get("tokens")
         return {
             "difficulty": next(iter(self.difficulties)) if len(self.difficulties) == 1 else None,
             "k": self.k,
@@ -79,11 +79,9 @@ class _Tally:
             "stderr": accuracy.stderr,
             "maj_at_k": self.per_question["maj_at_k"].mean,
             "pass_at_k": self.per_question["pass_at_k"].mean,
-            "tokens": None,
+            "tokens": tokens,
             **costs,
-            "tokens_per_sample": costs["tokens"] * (accuracy.count / samples)
-            if "tokens" in costs
-            else None,
+            "tokens_per_sample": tokens and tokens * (accuracy.count / samples),
             "format_share": {format.value: self.counts[format] / samples for format in Format},
             "invalid_rate": self.counts["invalid"] / samples,
             "truncated_rate": self.counts["truncated"] / samples,
@@ -111,7 +109,7 @@ def summarise(samples: Iterable[Sample], model: str, lenient: bool) -> list[Resu
     ]
 
 
-def mean_over_tasks(results: list[Result], name: str = "mean") -> list[Result]:
+def mean_over_tasks(results: list[Result]) -> list[Result]:
     """For each setting, the plain mean of its tasks' results, as the paper reports it."""
     by_setting: dict[tuple[str, int | None], list[Result]] = defaultdict(list)
     for result in results:
@@ -121,74 +119,15 @@ def mean_over_tasks(results: list[Result], name: str = "mean") -> list[Result]:
         known = [value for value in values if value is not None]
         return sum(known) / len(known) if len(known) == len(values) else None
 
-    averaged = (
-        "accuracy",
-        "maj_at_k",
-        "pass_at_k",
-        "tokens",
-        "tokens_per_sample",
-        "invalid_rate",
-        "truncated_rate",
-    )
-    return [
-        tasks[0]
-        | {key: mean([task[key] for task in tasks]) for key in averaged}
-        | {
-            "task": name,
+    def merged(tasks: list[Result]) -> Result:
+        shares = {f.value: mean([task["format_share"][f] for task in tasks]) for f in Format}
+        return {
+            **tasks[0],
+            **{key: mean([task[key] for task in tasks]) for key in _AVERAGED},
+            "task": "mean",
             "n": sum(task["n"] for task in tasks),
             "stderr": math.hypot(*(task["stderr"] for task in tasks)) / len(tasks),
-            "format_share": {
-                f.value: mean([task["format_share"][f] for task in tasks]) for f in Format
-            },
+            "format_share": shares,
         }
-        for tasks in by_setting.values()
-    ]
 
-
-def results_table(results: list[Result]) -> Table:
-    several_tasks = len({result["task"] for result in results}) > 1
-    k = max(result["k"] for result in results)
-    accuracy = "accuracy %" + " (lenient)" * (results[0]["extraction"] == "lenient")
-    rows = []
-    for result in results + mean_over_tasks(results) * several_tasks:
-        sampled = [f"{100 * result[key]:.1f}" for key in ("maj_at_k", "pass_at_k")] + [
-            _tokens(result["tokens_per_sample"])
-        ]
-        shares = [
-            *result["format_share"].values(),
-            result["invalid_rate"],
-            result["truncated_rate"],
-        ]
-        rows.append(
-            [
-                result["task"],
-                setting_label(result["mode"], result["token_budget"]),
-                str(result["n"]),
-                f"{100 * result['accuracy']:.1f} ±{100 * result['stderr']:4.1f}",
-                _tokens(result["tokens"]),
-                *sampled * (k > 1),
-                *(f"{share:.0%}" for share in shares),
-            ]
-        )
-    sampled = [f"maj@{k}", f"pass@{k}", "tokens/sample"] * (k > 1)
-    return Table(
-        [
-            "task",
-            "mode",
-            "n",
-            accuracy,
-            "tokens",
-            *sampled,
-            "direct",
-            "short",
-            "code",
-            "long",
-            "invalid",
-            "cut",
-        ],
-        rows,
-    )
-
-
-def _tokens(count: float | None) -> str:
-    return "" if count is None else f"{count:.1f}"
+    return list(map(merged, by_setting.values()))

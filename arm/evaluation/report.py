@@ -6,8 +6,9 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 
 from arm.evaluation import plots
-from arm.evaluation.metrics import Result, results_table
+from arm.evaluation.metrics import Result
 from arm.evaluation.samples import Sample
+from arm.evaluation.table import results_table
 from arm.files import read_jsonl, write_text
 
 _MOST_EXAMPLES = 48

@@ -3,8 +3,8 @@
 from typing import Any
 
 from arm.evaluation.evaluate import evaluate
-from arm.evaluation.metrics import results_table
 from arm.evaluation.samples import RESULTS
+from arm.evaluation.table import results_table
 from arm.files import read_json
 from arm.recipe import Recipe, Source
 from arm.run_folder import RunFolder

@@ -20,6 +20,7 @@ _LETTER_FIRST = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _LETTER_LAST = re.compile(r"(.+?)\s*\((?:option\s+)?([a-z])\)", re.IGNORECASE | re.DOTALL)
+_LONE_LETTER = re.compile(r"\b[A-Z]\b|(?<=\()[a-z](?=\))|^[a-z]$")
 _ARTICLES = {"a", "an", "the"}
 _DOUBT = re.compile(r"\b(?:or|not?|maybe|n?either|wrong|incorrect|false|except|cannot)\b|n't")
 _ENDORSEMENT = re.compile(r"is (?:the )?(?:correct|right|best|answer)(?: answer| option| choice)?")
@@ -101,10 +102,6 @@ def _explains(remark: str, letter: str, options: dict[str, str]) -> bool:
     related = not options or said[0] in ("because", "since") or set(own) & set(said) - _ARTICLES
     rest = f" {' '.join(said)} ".replace(f" {' '.join(own)} ", " ", 1)
     rivals = [f" {' '.join(words(text))} " for other, text in options.items() if other != letter]
-    letters = re.findall(
-        r"\b[A-Z]\b|(?<=\()[a-z](?=\))|^[a-z]$", remark.replace(options.get(letter, ""), "")
-    )
-    doubted = (
-        _DOUBT.search(rest) or set(letters) - {letter} or any(rival in rest for rival in rivals)
-    )
-    return bool(related and not doubted)
+    letters = set(_LONE_LETTER.findall(remark.replace(options.get(letter, ""), ""))) - {letter}
+    names_a_rival = letters or any(rival in rest for rival in rivals)
+    return bool(related and not names_a_rival and not _DOUBT.search(rest))

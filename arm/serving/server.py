@@ -20,7 +20,8 @@ from starlette.requests import ClientDisconnect
 from arm.backends.protocol import BackendError
 from arm.chat import Messages
 from arm.errors import UserError
-from arm.modes import Reasoner, Reply
+from arm.modes import Reply
+from arm.reasoner import Reasoner
 from arm.recipe import Generation
 from arm.serving.requests import APIError, ChatRequest, read_request
 from arm.serving.responses import ChatResponse, event

@@ -57,7 +57,8 @@ def trl_keys(recipe: Recipe, stage: str) -> dict[str, Any]:
     """The user's keys over our defaults, which depend on the hardware at hand."""
     section, on_gpu = getattr(recipe, stage), torch.cuda.is_available()
     on_gpu &= not section.trl.get("use_cpu")
-    keys = dict(_DEFAULTS[stage], seed=recipe.seed, report_to="none", use_cpu=not on_gpu)
+    keys = _DEFAULTS[stage].copy()
+    keys.update(seed=recipe.seed, report_to="none", use_cpu=not on_gpu)
     keys["bf16"] = on_gpu and torch.cuda.is_bf16_supported() and not section.trl.get("fp16")
     if not on_gpu:
         keys["dataloader_pin_memory"] = False

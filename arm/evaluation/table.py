@@ -1,0 +1,54 @@
+"""Results and comparisons as tables, for the terminal and the report."""
+
+from typing import Any
+
+from arm.evaluation.metrics import Result, mean_over_tasks
+from arm.evaluation.samples import setting_label
+from arm.formats import Format
+from arm.tables import Table
+
+
+def results_table(results: list[Result]) -> Table:
+    k = max(result["k"] for result in results)
+    means = mean_over_tasks(results) if len({result["task"] for result in results}) > 1 else []
+    return Table.of([_result_row(result, k) for result in results + means])
+
+
+def comparison_table(comparisons: list[dict[str, Any]]) -> Table:
+    return Table.of(list(map(_comparison_row, comparisons)))
+
+
+def _result_row(result: Result, k: int) -> dict[str, str]:
+    accuracy = "accuracy % (lenient)" if result["extraction"] == "lenient" else "accuracy %"
+    row = _setting(result)
+    row[accuracy] = f"{100 * result['accuracy']:.1f} ±{100 * result['stderr']:4.1f}"
+    row["tokens"] = _shown(result["tokens"], ".1f")
+    if k > 1:
+        row[f"maj@{k}"] = f"{100 * result['maj_at_k']:.1f}"
+        row[f"pass@{k}"] = f"{100 * result['pass_at_k']:.1f}"
+        row["tokens/sample"] = _shown(result["tokens_per_sample"], ".1f")
+    shares = {format.removesuffix("_cot"): result["format_share"][format] for format in Format}
+    shares |= {"invalid": result["invalid_rate"], "cut": result["truncated_rate"]}
+    return row | {name: f"{share:.0%}" for name, share in shares.items()}
+
+
+def _comparison_row(found: dict[str, Any]) -> dict[str, str]:
+    low, high = found["interval"]
+    tokens = [_shown(found[side], ".1f") for side in ("baseline_tokens", "tokens")]
+    return _setting(found) | {
+        "against": found["baseline_mode"],
+        "accuracy %": f"{100 * found['baseline_accuracy']:.1f} -> {100 * found['accuracy']:5.1f}",
+        "difference": f"{100 * found['difference']:+.1f}",
+        "95% interval": f"[{100 * low:+.1f}, {100 * high:+.1f}]",
+        "tokens": " -> ".join(filter(None, tokens)),
+        "saved": _shown(found["tokens_saved"], ".1%"),
+    }
+
+
+def _setting(result: Result) -> dict[str, str]:
+    mode = setting_label(result["mode"], result["token_budget"])
+    return {"task": result["task"], "mode": mode, "n": str(result["n"])}
+
+
+def _shown(value: float | None, style: str) -> str:
+    return "" if value is None else format(value, style)
