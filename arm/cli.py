@@ -147,9 +147,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     )
     serve.add_argument("--host", help="the address to listen on (127.0.0.1)")
     serve.add_argument("--port", help="(8080)")
-    serve.add_argument(
-        "--api_key", "--api-key", help="the key that clients must send; or set ARM_API_KEY"
-    )
+    serve.add_argument("--api_key", help="the key that clients must send; or set ARM_API_KEY")
     serve.add_argument("--max_requests", help="running and waiting, before 429 (256)")
     serve.add_argument("--max_body_bytes", help="before 413 (1048576)")
     serve.add_argument(
@@ -236,7 +234,8 @@ def _split_overrides(
     overrides: dict[str, str] = {}
     waiting = None
     for word in argv:
-        flag = re.fullmatch(r"--(\w[\w.-]*)(?:=(.*))?", word, re.DOTALL)
+        word = re.sub(r"(?<=^--)\w[\w.-]*", lambda name: name[0].replace("-", "_"), word)
+        flag = re.fullmatch(r"--(\w[\w.]*)(?:=(.*))?", word, re.DOTALL)
         if flag and f"--{flag[1]}" not in parser._option_string_actions:
             overrides[flag[1]] = "true" if flag[2] is None else flag[2]
             waiting = flag[1] if flag[2] is None else None

@@ -38,7 +38,8 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
     sft_rows = [row for worked in selection.ready + started for row in worked.as_rows()]
     rl_rows = [problem.as_row() for problem in selection.rl]
     try:
-        _section("model", plan.describe_model(recipe, sft_rows, rl_rows))
+        lines, rl_rows = plan.describe_model(recipe, sft_rows, rl_rows)
+        _section("model", lines)
     except Unreachable as error:
         unchecked.append(str(error))
 

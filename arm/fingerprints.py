@@ -72,21 +72,13 @@ def without_incidentals(settings: Any) -> Any:
 
 
 def source_digests(sources: list[Source]) -> dict[str, str]:
-    """By path: a resolved source's settings, its local files, and the code of the user's grader."""
-    parts: dict[str, list[object]] = {}
-    for source in sources:
-        files = [*local_files(source), *_grader_files(source.kind)]
-        parts.setdefault(source.path, []).append(
-            [source.model_dump(exclude_defaults=True), [file_digest(Path(f)) for f in files]]
-        )
-    return {path: digest(found) for path, found in parts.items()}
-
-
-def _grader_files(kind: str | None) -> list[str]:
-    module = (
-        None if kind is None or kind in KINDS else inspect.getmodule(pkgutil.resolve_name(kind))
-    )
-    return [file] if (file := getattr(module, "__file__", None)) else []
+    """Of the resolved sources' settings, their local files, and the code of the user's graders."""
+    files = [file for s in sources for file in local_files(s)]
+    digests = {file: file_digest(Path(file)) for file in files}
+    for kind in {source.kind for source in sources if source.kind and source.kind not in KINDS}:
+        if file := getattr(inspect.getmodule(pkgutil.resolve_name(kind)), "__file__", None):
+            digests[Path(file).name] = file_digest(Path(file))
+    return digests | {"settings": digest([s.model_dump(exclude_defaults=True) for s in sources])}
 
 
 def model_digest(model: str) -> str:

@@ -22,6 +22,8 @@ from arm.formats import Format
 
 MODES = ("adaptive", "consensus", *(format.value for format in Format))
 
+_VLLM_OPTIONS = {"data_parallel_size", "tensor_parallel_size", "max_model_len"}
+
 T = TypeVar("T")
 S = TypeVar("S", bound=BaseModel)
 
@@ -174,12 +176,21 @@ class Grading(Settings):
 class Generation(Grading):
     backend: Literal["auto", "transformers", "vllm", "openai"] = "auto"
     base_url: str | None = None
-    backend_options: dict[str, Any] = {}
+    backend_options: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = {}
     system_prompt: str | None = None
     temperature: float = Field(default=0.7, ge=0)
     top_p: float = Field(default=1.0, gt=0, le=1)
     max_tokens: PositiveInt = 4096
     seed: int | None = None
+
+    @model_validator(mode="after")
+    def _options_suit_the_backend(self) -> Self:
+        """A recipe's evaluation starts hours in, so this likely slip is caught now."""
+        if self.backend in ("transformers", "openai") and (
+            only := _VLLM_OPTIONS & self.backend_options.keys()
+        ):
+            raise ValueError(f"`{min(only)}` is vLLM's. Clear `backend_options` with null.")
+        return self
 
 
 class Scoring(Grading):
@@ -265,7 +276,7 @@ def validated(schema: type[S], content: dict[str, Any]) -> S:
     if problem["type"] == "missing":
         raise UserError(f"'{key}' is required.")
     if problem["type"] == "value_error":
-        raise UserError(f"{key}: {problem['ctx']['error']}")
+        raise UserError(f"{key}: {problem['ctx']['error']}".removeprefix(": "))
     raise UserError(f"{key}: {problem['msg']}, not {problem['input']!r}.")
 
 

@@ -33,6 +33,7 @@ COMMANDS = [
         (["--sed", "1"], "Did you mean 'seed'?"),
         (["--eval.modes", "long"], "Did you mean 'long_cot'?"),
         (["--eval.tasks", "chain-easy"], "Did you mean 'chains-easy'?"),
+        (["--eval.backend-options.data_parallel_size", "8"], "is vLLM's"),
         (["--eval.voters", "direct"], "two or three"),
         (["--grpo.objective", "ppo"], "'ada_grpo', 'grpo' or 'routed'"),
         (["--grpo.num_generations", "1"], "at least 2"),

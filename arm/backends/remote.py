@@ -8,7 +8,7 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import openai
@@ -53,6 +53,7 @@ class OpenAIBackend:
             timeout=openai.Timeout(timeout, connect=_CONNECT_SECONDS),
             max_retries=retries,
         )
+        self._no_retries = self.client.with_options(max_retries=0)
         self._turns = asyncio.Semaphore(concurrency)
         self._token_counts: dict[str, int] = {"": 0}
         self._can_count = True
@@ -110,10 +111,7 @@ class OpenAIBackend:
             return self._token_counts.get(text)
         with self._translated_errors():
             count = await self._tokenize(prompt=text, add_special_tokens=False)
-        if count is None and self._can_count:
-            self._can_count = False
-            logger.warning("The server has no /tokenize, so prefilled tags are not counted.")
-        elif count is not None and len(self._token_counts) < _REMEMBERED_COUNTS:
+        if count is not None and len(self._token_counts) < _REMEMBERED_COUNTS:
             self._token_counts[text] = count
         return count
 
@@ -172,27 +170,33 @@ class OpenAIBackend:
 
     async def _tokenize(self, **content: Any) -> int | None:
         url = str(self.client.base_url).rstrip("/").removesuffix("/v1") + "/tokenize"
-        reply = await self._optional(self.client.post, url, body={"model": self.model, **content})
-        return reply.get("count")
-
-    async def _learn_context(self) -> None:
-        async with self._asking:
-            if not self._asked_for_context:
-                listing = await self._optional(self.client.get, "/models")
-                cards = [card for card in listing.get("data", []) if card.get("id") == self.model]
-                self._context = cards[0].get("max_model_len") if cards else None
-                self._asked_for_context = True
-
-    @staticmethod
-    async def _optional(method: Any, path: str, **arguments: Any) -> dict[str, Any]:
-        """Call a route that a server need not have."""
+        body = {"model": self.model, **content}
         try:
-            reply = await method(path, cast_to=object, **arguments)
+            reply = await self._no_retries.post(url, body=body, cast_to=object)
         except openai.APIStatusError as error:
             if error.status_code in _PASSING_TROUBLE:
-                raise
-            return {}
-        return reply if isinstance(reply, dict) else {}
+                return None
+            reply = None
+        if isinstance(reply, dict) and "count" in reply:
+            return int(reply["count"])
+        if self._can_count:
+            logger.warning("The server has no /tokenize, so prefilled tags are not counted.")
+        self._can_count = False
+        return None
+
+    async def _learn_context(self) -> None:
+        """From vLLM's /models. A server may lack it; if it is down, the request will say so."""
+        async with self._asking:
+            if self._asked_for_context:
+                return
+            with suppress(openai.APIConnectionError):
+                with suppress(openai.APIStatusError):
+                    listing = await self._no_retries.get("/models", cast_to=object)
+                    cards = listing.get("data", []) if isinstance(listing, dict) else []
+                    self._context = {c.get("id"): c.get("max_model_len") for c in cards}.get(
+                        self.model
+                    )
+                self._asked_for_context = True
 
     @asynccontextmanager
     async def _a_turn(self) -> AsyncIterator[None]:

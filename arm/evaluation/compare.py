@@ -24,6 +24,7 @@ from arm.files import read_json
 logger = logging.getLogger(__name__)
 
 _Z_95 = 1.96
+_FEW_QUESTIONS = 30
 _POOLED = "all"
 _Pairs = dict[str, Mean]
 _BySetting = dict[Setting, list[Sample]]
@@ -60,6 +61,10 @@ def compare(baseline: Path, other: Path, baseline_mode: str | None = None) -> li
     if not by_task:
         raise UserError(f"{baseline} and {other} share no question in the same mode.")
 
+    if min(means["difference"].count for means in by_task.values()) < _FEW_QUESTIONS:
+        logger.warning(
+            "With under %d questions, an interval is too narrow to trust.", _FEW_QUESTIONS
+        )
     several_tasks = len({task for task, _, _ in by_task}) > 1
     return [
         {
@@ -121,6 +126,7 @@ def _add(means: _Pairs, reference: list[Sample], samples: list[Sample]) -> None:
 
 def _summary(means: _Pairs) -> dict[str, Any]:
     difference = means["difference"]
+    margin = _Z_95 * difference.stderr
     counted = means["tokens"].count == difference.count
     before, after = means["baseline_tokens"].mean, means["tokens"].mean
     return {
@@ -128,7 +134,7 @@ def _summary(means: _Pairs) -> dict[str, Any]:
         "baseline_accuracy": means["baseline_accuracy"].mean,
         "accuracy": means["accuracy"].mean,
         "difference": difference.mean,
-        "interval": [difference.mean + sign * _Z_95 * difference.stderr for sign in (-1, 1)],
+        "interval": [max(-1, difference.mean - margin), min(1, difference.mean + margin)],
         "baseline_tokens": before if counted else None,
         "tokens": after if counted else None,
         "tokens_saved": 1 - after / before if counted and before else None,

@@ -1,14 +1,13 @@
 """Is this answer right? One grader serves the reward, data checks, votes and evaluation."""
 
-import inspect
-import pkgutil
 import re
 from collections.abc import Callable
 from enum import Enum
 from functools import cache
 
-from arm.errors import UserError, unknown
+from arm.errors import unknown
 from arm.grading.choice import named_letters, options_in, same_choice
+from arm.grading.custom import load_grader
 from arm.grading.maths import same_maths
 from arm.grading.text import same_text
 from arm.grading.wrappers import unwrap
@@ -92,11 +91,4 @@ def comparison(kind: str) -> Callable[[str, str, str], bool]:
             return lambda prediction, gold, _: same_text(prediction, gold)
     if not re.search("[.:]", kind):
         raise unknown("kind", kind, KINDS)
-    try:
-        function = pkgutil.resolve_name(kind)
-        wants_question = "question" in inspect.signature(function).parameters
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise UserError(f"Cannot import the grader '{kind}': {error}") from error
-    if wants_question:
-        return lambda prediction, gold, question: function(prediction, gold, question=question)
-    return lambda prediction, gold, _: function(prediction, gold)
+    return load_grader(kind)

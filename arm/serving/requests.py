@@ -116,7 +116,8 @@ def read_request(body: bytes) -> ChatRequest:
     except ValidationError as error:
         problem = error.errors()[0]
         param = ".".join(map(str, problem["loc"][:3])) or None
-        reason = "only text is supported" if "content" in problem["loc"] else problem["msg"]
+        reason = problem["msg"].removeprefix("Value error, ")
+        reason = "must be text" if "content" in problem["loc"] else reason
         raise APIError(400, f"{param or 'The body'}: {reason}", param) from error
 
     for name, value in (request.model_extra or {}).items():

@@ -176,6 +176,8 @@ def _as_api_error(error: Exception) -> APIError:
     match error:
         case APIError():
             return error
+        case HTTPException(status_code=404):
+            return APIError(404, "The routes are /v1/chat/completions, /v1/models and /health.")
         case HTTPException():
             return APIError(error.status_code, error.detail)
         case ClientDisconnect():

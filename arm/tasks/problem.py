@@ -20,6 +20,7 @@ USUAL_NAMES = {
     "rationale": ("rationale",),
     "id": ("id",),
 }
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)")
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
 
 
@@ -108,6 +109,8 @@ def read_gold(row: Row, columns: Columns) -> tuple[str, str | None]:
         working, gold = gold, last_box(re.sub(r"\\boxed ([^$]+)", r"\\boxed{\1}", gold)) or ""
     if not gold.strip():
         raise UserError("the answer is empty")
+    if _SPREADSHEET_ERROR.fullmatch(gold):
+        raise UserError(f"the answer is a spreadsheet's error, {gold}")
     return gold.strip(), working.strip() or None
 
 

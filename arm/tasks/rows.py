@@ -53,7 +53,9 @@ def read_file(path: str, is_header: IsHeader) -> Iterator[Located]:
             found = True
             yield _located(f"{path}, {place}", row)
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        raise UserError(
+            f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, CSV UTF-8)."
+        ) from error
     if not found:
         raise UserError(f"{path} has no rows.")
 

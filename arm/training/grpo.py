@@ -32,7 +32,7 @@ def train_grpo(recipe: Recipe) -> dict[str, Any]:
 
     context = context_length(AutoConfig.from_pretrained(start))
     rows = list(read_jsonl(run.rl_rows))
-    kept, longest = short_prompts(rows, renderer, min(recipe.grpo.max_prompt_length, context // 2))
+    kept, longest = short_prompts(rows, renderer, recipe.grpo.max_prompt_length, context)
     keys["max_completion_length"] = completion_limit(
         keys["max_completion_length"], longest, context
     )
@@ -63,8 +63,9 @@ def train_grpo(recipe: Recipe) -> dict[str, Any]:
     return {"questions": len(kept), "dropped_too_long": len(rows) - len(kept), "rollouts": engine}
 
 
-def short_prompts(rows: Rows, renderer: Renderer, limit: int) -> tuple[Rows, int]:
+def short_prompts(rows: Rows, renderer: Renderer, wanted: int, context: int) -> tuple[Rows, int]:
     """The rows whose prompts fit, and the length of the longest of them. None is cut."""
+    limit = min(wanted, context // 2)
     lengths = [len(renderer.prompt_ids(row["prompt"])) for row in rows]
     kept = [row for row, length in zip(rows, lengths, strict=True) if length <= limit]
     if len(kept) < len(rows):

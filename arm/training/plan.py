@@ -47,32 +47,28 @@ def missing_packages(recipe: Recipe) -> list[str]:
     return [name for name, needed in wanted.items() if needed and find_spec(name) is None]
 
 
-def describe_model(recipe: Recipe, sft_rows: Rows, rl_rows: Rows) -> Iterator[str]:
-    """The rows may be empty, where the data is out of reach."""
+def describe_model(recipe: Recipe, sft_rows: Rows, rl_rows: Rows) -> tuple[list[str], Rows]:
+    """Lines to print, and the RL rows that fit. Rows may be missing, where data is out of reach."""
     if isinstance(recipe.model, str):
-        renderer, model_config = (
-            Renderer.load(recipe.model),
-            AutoConfig.from_pretrained(recipe.model),
-        )
+        renderer = Renderer.load(recipe.model)
+        model_config = AutoConfig.from_pretrained(recipe.model)
     else:
         renderer = new_renderer(sft_rows)
         model_config = new_config(recipe.model, renderer)
     renderer.adapt_for_training()
     context = context_length(model_config)
     stops = renderer.tokenizer.convert_ids_to_tokens(renderer.stop_ids)
-    yield f"context of {context} tokens; stop tokens {stops}"
+    lines = [f"context of {context} tokens; stop tokens {stops}"]
     for row in (sft_rows or rl_rows)[:1]:
-        yield f"sample prompt: {renderer.prompt_text(row['prompt'])!r}"
+        lines.append(f"sample prompt: {renderer.prompt_text(row['prompt'])!r}")
     if recipe.sft and sft_rows:
-        yield f"sample completion: {sft_rows[0]['completion'][0]['content'] + stops[0]!r}"
-        tokenize(
-            sft_rows, renderer, length_limit(trl_keys(recipe, "sft")["max_length"], model_config)
-        )
-    if recipe.grpo and rl_rows:
-        longest = short_prompts(
-            rl_rows, renderer, min(recipe.grpo.max_prompt_length, context // 2)
-        )[1]
+        lines.append(f"sample completion: {sft_rows[0]['completion'][0]['content'] + stops[0]!r}")
+        limit = length_limit(trl_keys(recipe, "sft")["max_length"], model_config)
+        tokenize(sft_rows, renderer, limit)
+    if recipe.grpo:
+        rl_rows, longest = short_prompts(rl_rows, renderer, recipe.grpo.max_prompt_length, context)
         completion_limit(trl_keys(recipe, "grpo")["max_completion_length"], longest, context)
+    return lines, rl_rows
 
 
 def describe_sft(recipe: Recipe, processes: int, rows: int | None) -> Iterator[str]:

@@ -145,6 +145,10 @@ def test_a_pathological_answer_is_counted_and_leaves_nothing_behind(answer):
 def test_a_users_own_grader():
     assert arm.is_correct("Paris, France", "Paris", "operator.contains")
     assert not arm.is_correct("Rome", "Paris", "operator:contains")
+    with pytest.raises(UserError, match="returned 'ab', not True or False"):
+        arm.is_correct("a", "b", "operator.add")
+    with pytest.raises(UserError, match="given 'a' for the gold 'b', raised TypeError"):
+        arm.is_correct("a", "b", "operator.sub")
     with pytest.raises(UserError, match="Cannot import"):
         arm.is_correct("a", "a", "nowhere.grade")
     with pytest.raises(UserError, match="Did you mean 'math'"):

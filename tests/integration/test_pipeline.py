@@ -93,7 +93,7 @@ def test_held_out_questions_of_two_files_and_an_edited_grader(cli, tiny_model, m
     assert [(r["task"], r["n"]) for r in results_of("run/eval")[:1]] == [("held-out", 4)]
     assert all(row["correct"] == row["valid"] for row in rows_of("run/eval/samples.jsonl"))
     Path("generous.py").write_text("def grade(prediction, gold):\n    return False\n")
-    assert "other settings" in cli(*run, status=2).err
+    assert "generous.py" in cli(*run, status=2).err
 
 
 def test_a_newer_run_folder_is_refused(cli, tiny_run):

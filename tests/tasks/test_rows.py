@@ -66,6 +66,7 @@ def test_any_table_that_csv_writes_reads_back(tmp_path_factory, pairs, separator
         ("a.csv", CLEAN + "One, two,3\n", r"line 6: 3 cells under 2 column names"),
         ("a.csv", CLEAN + '"Open,3\nNext,4\n', r"line 6: a quote"),
         ("a.csv", "question;answer\nHalf of 3?;1,5\n", r"line 2: .* write '1.5' or '1, 5'"),
+        ("a.csv", CLEAN + "Sum?,#VALUE!\n", r"line 6: .* spreadsheet's error"),
         ("a.csv", "q,a\n1,2\n", r"no header .* 'q,a'"),
         ("a.csv", "question,answer,Answer\n1,2,3\n", r"two columns are named 'answer'"),
         ("a.csv", "question,answer\n", r"has no rows"),
