@@ -8,9 +8,11 @@ import asyncio
 import logging
 import math
 import threading
+import weakref
 from collections import deque
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from typing import Any, Self, TypeVar
 
 from arm.backends import load_backend
@@ -50,8 +52,9 @@ class Reasoner:
             self.model, backend, base_url, **self.settings.backend_options
         )
         self._modes = Modes(self._backend, self.settings)
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        thread = threading.Thread(target=_run, args=(self._loop, self._backend), daemon=True)
+        thread.start()
+        self._finalise = weakref.finalize(self, _stop, self._loop, thread)
 
     def answer(
         self,
@@ -124,25 +127,14 @@ class Reasoner:
         return self._start(self._backend.check())
 
     def close(self) -> None:
-        """Cancel what is running and free the model."""
-        if not self._loop.is_closed():
-            self._start(self._shut_down()).result()
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        """Cancel what is running and free the model. Dropping the reasoner does so too."""
+        self._finalise()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    async def _shut_down(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
-        await self._backend.close()
 
     def _request(self, question: Question, sample: int, **overrides: Any) -> Request:
         if not question or not question_text(question).strip():
@@ -167,6 +159,26 @@ class Reasoner:
 
     def _start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+
+def _run(loop: asyncio.AbstractEventLoop, backend: Backend) -> None:
+    with closing(loop):
+        loop.run_forever()
+        loop.run_until_complete(_shut_down(backend))
+
+
+async def _shut_down(backend: Backend) -> None:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    await backend.close()
+
+
+def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    loop.call_soon_threadsafe(loop.stop)
+    if thread is not threading.current_thread():  # garbage can be collected in any thread
+        thread.join()
 
 
 def in_order(futures: Iterable[Future[T]]) -> Iterator[T]:

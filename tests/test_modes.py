@@ -140,6 +140,11 @@ def test_a_servers_errors(remote, server, status, error):
         remote.answer(["q"])
 
 
+def test_a_dropped_reasoner_frees_its_backend(server):
+    backend = arm.Reasoner("served", base_url=server.url)._backend
+    assert backend.client.is_closed()
+
+
 def test_run_code_uses_the_programs_result(server):
     code = "def f():\n    return {'answer': 6 * 7}\n>>> f()\n</CODE>\n<ANSWER>\n41\n</ANSWER>"
     server.reply = lambda body: completion(code)

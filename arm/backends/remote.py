@@ -52,6 +52,8 @@ class OpenAIBackend:
             api_key=os.environ.get(api_key_env, "").strip() or "no-key-was-set",
             timeout=openai.Timeout(timeout, connect=_CONNECT_SECONDS),
             max_retries=retries,
+            # The default transport takes far more CPU time with dozens of open connections.
+            http_client=openai.DefaultAioHttpClient(),
         )
         self._no_retries = self.client.with_options(max_retries=0)
         self._turns = asyncio.Semaphore(concurrency)
