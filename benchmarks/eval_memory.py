@@ -1,6 +1,6 @@
 """Peak memory of `arm eval` at the size of the paper's suite, and at ten times that.
 
-    python benchmarks/eval_memory.py
+    python benchmarks/eval_memory.py [QUESTIONS]
 
 The model is a stub server, so that only the evaluation's memory counts.
 """
@@ -46,7 +46,8 @@ def peak_megabytes(url: str, questions: int) -> float:
 
 def main() -> None:
     url = start_stub_server()
-    once, tenfold = (peak_megabytes(url, PAPER_QUESTIONS * times) for times in (1, 10))
+    questions = int(sys.argv[1]) if sys.argv[1:] else PAPER_QUESTIONS
+    once, tenfold = (peak_megabytes(url, questions * times) for times in (1, 10))
     print(
         json.dumps(
             {

@@ -7,4 +7,4 @@ source "$(dirname "$0")/setup.sh"
 extras=test,serve
 [[ "$(uname)" == Linux ]] && extras+=,deepspeed
 install_arm "$extras"
-OMP_NUM_THREADS=1 exec pytest --numprocesses 2 "$@"
+OMP_NUM_THREADS=1 exec pytest --numprocesses 2 --dist worksteal "$@"
