@@ -78,7 +78,9 @@ def source_digests(sources: list[Source]) -> dict[str, str]:
     for kind in {source.kind for source in sources if source.kind and source.kind not in KINDS}:
         if file := getattr(inspect.getmodule(pkgutil.resolve_name(kind)), "__file__", None):
             digests[Path(file).name] = file_digest(Path(file))
-    return digests | {"settings": digest([s.model_dump(exclude_defaults=True) for s in sources])}
+    # Skipping cannot change a result: without it, such a row stops the command.
+    settings = [s.model_dump(exclude_defaults=True, exclude={"skip_unanswered"}) for s in sources]
+    return digests | {"settings": digest(settings)}
 
 
 def model_digest(model: str) -> str:

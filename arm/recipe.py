@@ -81,6 +81,8 @@ class Source(Settings):
     system_prompt: str | None = None
     limit: PositiveInt | None = None
     open_form: bool = False
+    skip_unanswered: bool | None = None  # by default, in data that the user cannot mend
+    layout: Literal["word_problems"] | None = None  # `path` is a folder or URL of several files
 
     @model_validator(mode="before")
     @classmethod

@@ -14,7 +14,7 @@ from arm.errors import Unreachable
 from arm.files import digest
 from arm.formats import Format
 from arm.recipe import Recipe, Source
-from arm.tasks import CHAINS, chains, evaluation_sources, problems, recipe_sources, sample
+from arm.tasks import evaluation_sources, own_completions, problems, recipe_sources, sample
 from arm.tasks.problem import Problem
 
 
@@ -54,7 +54,7 @@ class Selection:
 
     def _reserve_for_evaluation(self, source: Source) -> None:
         """The whole task, whatever its limit, so that a larger evaluation is clean too."""
-        for problem in problems(source):
+        for problem in problems(source, self.removed):
             for form in filter(None, (problem, open_form(problem))):
                 self._owner[form.key] = "test"
 
@@ -81,17 +81,17 @@ class Selection:
     def _add_sft(self, source: Source, taken: list[Problem]) -> None:
         if not self.recipe.needs_rationales:
             return
-        if source.path != CHAINS:
-            self.to_write += taken
-            return
-        generated = (self._checked(p, chains.completions(p.question).values()) for p in taken)
-        self.ready += filter(self.is_usable, generated)
+        for problem in taken:
+            if not (finished := own_completions(source, problem)):
+                self.to_write.append(problem)
+            elif self.is_usable(worked := self._checked(problem, finished)):
+                self.ready.append(worked)
 
     def _take(self, source: Source, use: str) -> list[Problem]:
         """Claim up to `limit` of the source's questions that nobody has yet."""
         free: list[tuple[Problem, list[str]]] = []
         seen: set[str] = set()
-        for original in problems(source):
+        for original in problems(source, self.removed):
             problem = open_form(original) if source.open_form else original
             if problem is None:
                 self.removed["questions that need their options"] += 1

@@ -1,8 +1,10 @@
 """Problems from a bundled task, a task file, a user's data file or the Hub."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, tee
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,8 +13,8 @@ from arm.errors import UserError, unknown
 from arm.files import BUNDLED, digest, read_yaml
 from arm.grading import KINDS, comparison
 from arm.recipe import Recipe, Source, validated
-from arm.tasks import chains
-from arm.tasks.problem import Problem, has_columns, read_problem, read_prompt
+from arm.tasks import chains, word_problems
+from arm.tasks.problem import NoAnswer, Problem, has_columns, read_problem, read_prompt
 from arm.tasks.rows import IsHeader, Located, Row, is_data_file, read_file, read_hub
 
 CHAINS = "builtin:chains"
@@ -61,16 +63,33 @@ def held_out_grader(recipe: Recipe) -> str | None:
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def problems(source: Source) -> Iterator[Problem]:
-    """Every problem of a resolved source, as a stream. `sample` applies the limit."""
+def problems(source: Source, left_out: Counter[str] | None = None) -> Iterator[Problem]:
+    """Every problem of a resolved source, as a stream. `sample` applies the limit.
+
+    `left_out` gains the rows that give no problem, counted by cause. Reading again adds nothing.
+    """
+    left_out = Counter() if left_out is None else left_out
+    if source.layout:
+        return word_problems.problems(source, left_out)
     rows = read_rows(source, lambda names: has_columns(source.columns, names))
+    if source.skip_unanswered:
+        return _answered(rows, source, left_out)
     return convert(rows, lambda row, number: read_problem(row, source, number))
 
 
 def prompts(source: Source) -> Iterator[Messages]:
     """The questions of a source that need not have answers."""
+    if source.layout:
+        return (problem.prompt for problem in problems(source))
     rows = read_rows(source, lambda names: has_columns(source.columns, names, need_answer=False))
     return convert(rows, lambda row, _: read_prompt(row, source))
+
+
+def own_completions(source: Source, problem: Problem) -> list[str]:
+    """The rationales that a task writes itself. Other questions need a teacher."""
+    if source.path == CHAINS:
+        return list(chains.completions(problem.question).values())
+    return list(problem.completions)
 
 
 def sample(items: Iterable[T], limit: int | None, key: Callable[[T], str]) -> Iterable[T]:
@@ -86,7 +105,7 @@ def read_rows(source: Source, is_header: IsHeader) -> Iterator[Located]:
     if source.path == CHAINS:
         pairs = chains.questions(source.difficulty or "easy", split)
         return ((CHAINS, {"question": question, "answer": answer}) for question, answer in pairs)
-    if is_data_file(source.path) or Path(source.path).is_file():
+    if not _is_on_the_hub(source.path):
         return chain.from_iterable(
             read_file(path, is_header) for path in local_files(source) or [source.path]
         )
@@ -108,7 +127,38 @@ def local_files(source: Source) -> list[str]:
     """The files behind a source. A file's name may hold a `*`."""
     path = Path(source.path).expanduser()
     matches = sorted(path.parent.glob(path.name)) if "*" in path.name else [path]
+    if source.layout:
+        matches = list(map(Path, word_problems.files(str(path))))
     return [str(match) for match in matches if match.is_file()]
+
+
+def _answered(rows: Iterable[Located], source: Source, left_out: Counter[str]) -> Iterator[Problem]:
+    """Public data sets have a few rows with no gold. Many mean a wrong column or split."""
+
+    def read(row: Row, number: int) -> Problem | None:
+        with suppress(NoAnswer):
+            return read_problem(row, source, number)
+        return None
+
+    to_read, to_name = tee(rows)
+    answered, empty = 0, []
+    for problem, (place, _) in zip(convert(to_read, read), to_name, strict=True):
+        if problem is None:
+            empty.append(place)
+        else:
+            answered += 1
+            yield problem
+    if len(empty) > answered:
+        raise UserError(
+            f"{empty[0]}: the answer is empty, as in {len(empty):,} of "
+            f"{len(empty) + answered:,} rows. Check the source's `split` and `columns`."
+        )
+    if empty:
+        left_out[f"questions with no answer (first at {empty[0]})"] = len(empty)
+
+
+def _is_on_the_hub(path: str) -> bool:
+    return not (is_data_file(path) or Path(path).is_file())
 
 
 def _expand(given: dict[str, Any], split: str, data_dir: Path | None) -> Iterator[dict[str, Any]]:
@@ -119,7 +169,8 @@ def _expand(given: dict[str, Any], split: str, data_dir: Path | None) -> Iterato
     elif name.lower() in bundled_tasks():
         file = bundled_tasks()[name.lower()]
     elif "/" in path or is_data_file(path) or Path(path).exists():
-        yield {"name": Path(path).stem if is_data_file(path) else path, "split": split} | given
+        found = {"name": Path(path).stem if is_data_file(path) else path, "split": split}
+        yield found | {"skip_unanswered": _is_on_the_hub(path) or "://" in path} | given
         return
     elif "." in path:
         raise UserError(f"There is no file '{path}'.")
@@ -138,6 +189,7 @@ def _expand(given: dict[str, Any], split: str, data_dir: Path | None) -> Iterato
     if splits and split not in splits:
         raise UserError(f"The task '{name}' has no {split} split, only: {', '.join(splits)}.")
     task = {"name": file.stem, "split": splits[split] if splits else split} | task
+    task.setdefault("skip_unanswered", not local_files(Source(path=task.get("path", ""))))
     if data_dir and local:
         task |= {"path": str(data_dir / local.format(split=split)), "columns": {}}
     yield task | own

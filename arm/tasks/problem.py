@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from arm.chat import Messages, as_messages, question_text
@@ -24,6 +24,10 @@ _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)"
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
 
 
+class NoAnswer(UserError):
+    """A row's gold is empty."""
+
+
 @dataclass(frozen=True)
 class Problem:
     id: str
@@ -33,6 +37,7 @@ class Problem:
     kind: str
     difficulty: str | None = None
     rationale: str | None = None
+    completions: tuple[str, ...] = ()  # finished ones, where the task itself can write them
 
     @property
     def question(self) -> str:
@@ -43,7 +48,8 @@ class Problem:
         return question_key(self.prompt)
 
     def as_row(self) -> Row:
-        return {name: value for name, value in asdict(self).items() if name != "rationale"}
+        names = ("id", "task", "prompt", "answer", "kind", "difficulty")
+        return {name: getattr(self, name) for name in names}
 
 
 def question_key(prompt: Messages) -> str:
@@ -108,7 +114,7 @@ def read_gold(row: Row, columns: Columns) -> tuple[str, str | None]:
     if columns.solution and not marker:
         working, gold = gold, last_box(re.sub(r"\\boxed ([^$]+)", r"\\boxed{\1}", gold)) or ""
     if not gold.strip():
-        raise UserError("the answer is empty")
+        raise NoAnswer("the answer is empty")
     if _SPREADSHEET_ERROR.fullmatch(gold):
         raise UserError(f"the answer is a spreadsheet's error, {gold}")
     return gold.strip(), working.strip() or None

@@ -1,0 +1,37 @@
+# A pretrained model on school word problems, with no teacher: under two hours on two CPU cores.
+model: HuggingFaceTB/SmolLM2-360M-Instruct
+
+data:
+  sft:
+    - {path: "word-problems-one-step:sft", limit: 45}
+    - {path: "word-problems-multi-step:sft", limit: 85}
+  rl: word-problems:rl
+
+sft:
+  lora: {r: 16, lora_alpha: 32}
+  num_train_epochs: 1
+  per_device_train_batch_size: 4
+  train_sampling_strategy: group_by_length # a CPU pays for padding in full
+  learning_rate: 6e-4
+  logging_steps: 5
+  save_steps: 20
+
+grpo:
+  lora: {r: 16, lora_alpha: 32}
+  max_steps: 12
+  num_generations: 8
+  per_device_train_batch_size: 4
+  gradient_accumulation_steps: 8 # 4 questions a step
+  learning_rate: 1e-4
+  beta: 0.0
+  max_completion_length: 160
+  use_vllm: false
+  save_steps: 2
+
+eval:
+  tasks: word-problems
+  modes: &every_mode [adaptive, direct, short_cot, code, long_cot, consensus]
+  sft_modes: *every_mode
+  max_tokens: 256
+  backend: transformers
+  backend_options: {batch_size: 64}
