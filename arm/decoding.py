@@ -5,7 +5,8 @@ new one can join at any step, and rows with the same prompt share one pass over 
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -19,13 +20,22 @@ _CACHE_ARGUMENT = (
     "cache" if "cache" in inspect.signature(LlamaModel.forward).parameters else "past_key_values"
 )
 
+# The kinds of layer, as `config.layer_types` names them, whose state a batch can regroup.
+_ATTENTION_ONLY = {"full_attention", "sliding_attention"}
+_RECURRENT = {"linear_attention", "conv", "hybrid"}
+_BESIDE_RECURRENT = {"full_attention", "mlp", "moe"}
+
+Prompts = Sequence[tuple[int, ...]]
+
 
 class Batch:
     """Rows being decoded together, padded on the left. `logits` is (rows, vocabulary)."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.cache = DynamicCache()
+        self.recurrent = is_recurrent(model.config)
+        # Without a config, the cache keeps the keys that have left a sliding window too.
+        self.cache = DynamicCache(config=model.config if self.recurrent else None)
         self.mask = torch.zeros(0, 0, dtype=torch.long, device=model.device)
         self.logits = torch.zeros(0, device=model.device)
 
@@ -38,9 +48,8 @@ class Batch:
         distinct = sorted(set(map(tuple, prompts)), key=lambda prompt: (len(prompt), prompt))
         row_of = {prompt: len(self) + row for row, prompt in enumerate(distinct)}
         order = [*range(len(self)), *(row_of[tuple(prompt)] for prompt in prompts)]
-        size = max(1, _PREFILL_TOKENS // len(distinct[-1]))
-        for start in range(0, len(distinct), size):
-            self._absorb(self._prefilled(distinct[start : start + size]))
+        for piece in self._pieces(distinct):
+            self._absorb(self._prefilled(piece))
         self.keep(order)
 
     def keep(self, rows: Sequence[int]) -> None:
@@ -48,9 +57,10 @@ class Batch:
         index = torch.tensor(rows, dtype=torch.long, device=self.mask.device)
         first = int(self.mask[index].any(dim=0).long().argmax())
         self.mask, self.logits = self.mask[index, first:], self.logits[index]
-        for layer in self._layers:
-            kept = index.to(layer.keys.device)  # a large model's layers lie on several GPUs
-            layer.keys, layer.values = layer.keys[kept, :, first:], layer.values[kept, :, first:]
+        for layer in self.cache.layers:
+            if _has_keys(layer):
+                layer.keys, layer.values = layer.keys[:, :, first:], layer.values[:, :, first:]
+            layer.reorder_cache(index)
 
     @torch.no_grad()
     def advance(self, tokens: torch.Tensor) -> None:
@@ -58,9 +68,12 @@ class Batch:
         self.mask = pad(self.mask, (0, 1), value=1)
         self._forward(tokens[:, None])
 
-    @property
-    def _layers(self) -> list[Any]:
-        return list(self.cache.layers)
+    def _pieces(self, prompts: Prompts) -> Iterator[Prompts]:
+        """A recurrent layer would read padding, so there a piece has prompts of one length."""
+        for _, group in groupby(prompts, key=lambda prompt: self.recurrent and len(prompt)):
+            alike = list(group)
+            size = max(1, _PREFILL_TOKENS // len(alike[-1]))
+            yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
     def _forward(self, ids: torch.Tensor) -> None:
         positions = (self.mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
@@ -74,7 +87,7 @@ class Batch:
         )
         self.logits = output.logits[:, -1].float()
 
-    def _prefilled(self, prompts: Sequence[tuple[int, ...]]) -> "Batch":
+    def _prefilled(self, prompts: Prompts) -> "Batch":
         batch, width, device = Batch(self.model), max(map(len, prompts)), self.mask.device
         ids = torch.tensor([(-1,) * (width - len(row)) + row for row in prompts], device=device)
         batch.mask = (ids >= 0).long()
@@ -92,21 +105,40 @@ class Batch:
         def stack(*states: torch.Tensor) -> torch.Tensor:  # each is (rows, heads, tokens, size)
             return torch.cat([pad(state, (0, 0, width - state.shape[2], 0)) for state in states])
 
-        for ours, theirs in zip(self._layers, other._layers, strict=True):
-            ours.keys, ours.values = (
-                stack(ours.keys, theirs.keys),
-                stack(ours.values, theirs.values),
-            )
+        for ours, theirs in zip(self.cache.layers, other.cache.layers, strict=True):
+            if _has_keys(ours):
+                ours.keys = stack(ours.keys, theirs.keys)
+                ours.values = stack(ours.values, theirs.values)
+            for name in ("conv_states", "recurrent_states"):  # each is (rows, ...)
+                for index, state in getattr(ours, name, {}).items():
+                    if state is not None:
+                        getattr(ours, name)[index] = torch.cat([state, getattr(theirs, name)[index]])
+
+
+def _has_keys(layer: Any) -> bool:
+    return getattr(layer, "keys", None) is not None
 
 
 def context_length(config: Any) -> int:
     return int(getattr(config.get_text_config(), "max_position_embeddings", 2**20))
 
 
+def layer_kinds(config: Any) -> list[str]:
+    return list(getattr(config.get_text_config(), "layer_types", None) or [])
+
+
+def has_attention(config: Any) -> bool:
+    return hasattr(config.get_text_config(), "num_attention_heads")
+
+
+def is_recurrent(config: Any) -> bool:
+    return bool(_RECURRENT.intersection(layer_kinds(config)))
+
+
 def supports(config: Any) -> bool:
-    """Whether all of a model's state is keys and values. Recurrent layers hold more."""
-    layers = getattr(config.get_text_config(), "layer_types", None) or []
-    return all(kind in ("full_attention", "sliding_attention") for kind in layers)
+    """Whether all of a model's state is in a cache whose rows can be regrouped."""
+    known = _RECURRENT | _BESIDE_RECURRENT if is_recurrent(config) else _ATTENTION_ONLY
+    return has_attention(config) and set(layer_kinds(config)) <= known
 
 
 def sample(

@@ -58,3 +58,7 @@ def weight_gap(first, second):
     a, b = (load_file(Path(folder, "model.safetensors")) for folder in (first, second))
     assert {name: value.shape for name, value in a.items()} == {name: b[name].shape for name in a}
     return max(torch.dist(a[name].float(), b[name].float(), torch.inf).item() for name in a)
+
+
+def flags(keys):
+    return [word for key, value in keys.items() for word in (f"--{key}", value)]

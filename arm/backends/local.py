@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig
 
-from arm import decoding
+from arm import decoding, families, hardware
 from arm.backends.protocol import Completion, OnText, Request, tokens_to_generate
 from arm.chat import Messages, Renderer
-from arm.errors import UserError
 
 
 @dataclass
@@ -31,11 +30,13 @@ class _Job:
 class TransformersBackend:
     def __init__(self, model: str, batch_size: int = 32, **model_kwargs: Any) -> None:
         self.renderer = Renderer.load(model)
-        on_gpu = torch.cuda.is_available()
-        defaults = {"dtype": "auto", "device_map": "auto"} if on_gpu else {"dtype": torch.float32}
-        self.model = AutoModelForCausalLM.from_pretrained(model, **defaults | model_kwargs)
-        if not decoding.supports(self.model.config):
-            raise UserError(f"{model} has recurrent layers. Run it with the vllm backend.")
+        trusted = model_kwargs.get("trust_remote_code")
+        config = AutoConfig.from_pretrained(model, trust_remote_code=trusted)
+        families.check_decodable(config)
+        defaults = {"dtype": "auto", "device_map": "auto"}
+        if not torch.cuda.is_available():
+            defaults = {"dtype": "bfloat16" if hardware.cpu_runs_bfloat16(config) else "float32"}
+        self.model = families.model_class(config).from_pretrained(model, **defaults | model_kwargs)
         self.context = decoding.context_length(self.model.config)
         self.batch_size = batch_size
         self._waiting: deque[_Job] = deque()

@@ -10,6 +10,7 @@ from peft import LoraConfig
 from pydantic import TypeAdapter, ValidationError
 from trl import GRPOConfig, SFTConfig
 
+from arm import hardware
 from arm.backends import vllm_is_usable
 from arm.errors import UserError, unknown
 from arm.recipe import Recipe, Training
@@ -53,14 +54,16 @@ def check_keys(recipe: Recipe) -> None:
             _check_fields(f"{stage}.lora", section.lora or {}, LoraConfig, own=[])
 
 
-def trl_keys(recipe: Recipe, stage: str) -> dict[str, Any]:
-    """The user's keys over our defaults, which depend on the hardware at hand."""
+def trl_keys(recipe: Recipe, stage: str, model_config: Any = None) -> dict[str, Any]:
+    """The user's keys over our defaults, which depend on the hardware and the model at hand."""
     section, on_gpu = getattr(recipe, stage), torch.cuda.is_available()
     on_gpu &= not section.trl.get("use_cpu")
     keys = _DEFAULTS[stage].copy()
     keys.update(seed=recipe.seed, report_to="none", use_cpu=not on_gpu)
     keys["bf16"] = on_gpu and torch.cuda.is_bf16_supported() and not section.trl.get("fp16")
     if not on_gpu:
+        frozen = section.lora is not None and model_config is not None
+        keys["bf16"] = frozen and hardware.cpu_runs_bfloat16(model_config)
         keys["dataloader_pin_memory"] = False
         if not {"activation_checkpointing", "gradient_checkpointing"} & section.trl.keys():
             renamed = hasattr(SFTConfig, "activation_checkpointing")  # in transformers 5.23

@@ -1,17 +1,31 @@
 """Saves a trained model so that plain transformers and stock vLLM load it and let it stop."""
 
+import json
+import re
+import shutil
 from pathlib import Path
 from typing import Any
 
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, GenerationConfig
+from safetensors import safe_open
+from safetensors.torch import save_file
+from transformers import GenerationConfig
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from arm.chat import Renderer
 from arm.errors import UserError
 from arm.files import write_text
 from arm.formats import Format
 from arm.recipe import Recipe
+from arm.training.merge import merged_model
+
+# vLLM will not load a multimodal model without these, even for text.
+_PROCESSOR_FILES = (
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+)
 
 _CARD = """\
 ---
@@ -51,15 +65,17 @@ def export(trainer: Any, renderer: Renderer, start: str, folder: Path, card: str
     if trainer.args.should_save:
         if lora:
             unset_hf_deepspeed_config()  # or loading would wait for the other ranks to shard it
-            base = AutoModelForCausalLM.from_pretrained(start, **trainer.args.model_init_kwargs)
-            PeftModel.from_pretrained(
-                base, adapter, torch_device="cpu"
-            ).merge_and_unload().save_pretrained(folder)
+            loading = trainer.args.model_init_kwargs
+            merged_model(start, adapter, **loading).save_pretrained(folder)
         if not any(folder.glob("*.safetensors")):
             raise UserError(
                 "DeepSpeed kept the weights sharded. Set `zero3_save_16bit_model: true`."
             )
         (folder / "training_args.bin").unlink(missing_ok=True)
+        _copy_unused_weights(trainer.model, start, folder)
+        for name in _PROCESSOR_FILES:
+            if file := _file_of(start, name):
+                shutil.copyfile(file, folder / name)
         renderer.tokenizer.save_pretrained(folder)
         # The base model's sampling defaults and length limit would silently apply under vLLM.
         stopping = GenerationConfig(
@@ -68,6 +84,40 @@ def export(trainer: Any, renderer: Renderer, start: str, folder: Path, card: str
         stopping.save_pretrained(folder)
         write_text(folder / "README.md", card)
     trainer.accelerator.wait_for_everyone()
+
+
+def _copy_unused_weights(model: Any, start: str, folder: Path) -> None:
+    """Weights that transformers does not load, but vLLM can: Qwen3.5's speculative head."""
+    unused = "|".join(model._keys_to_ignore_on_load_unexpected or [])
+    saved, weights = _weight_files(str(folder)), {}
+    for name, file in _weight_files(start).items() if unused else ():
+        if re.search(unused, name) and name not in saved:
+            with safe_open(cached_file(start, file), "pt") as stored:
+                weights[name] = stored.get_tensor(name)
+    if not weights:
+        return
+    save_file(weights, folder / "model-untrained.safetensors", {"format": "pt"})
+    if (folder / SAFE_WEIGHTS_NAME).exists():  # a file of this name would hide the index
+        trained = (folder / SAFE_WEIGHTS_NAME).replace(folder / "model-trained.safetensors")
+        saved = dict.fromkeys(saved, trained.name)
+    files = saved | dict.fromkeys(weights, "model-untrained.safetensors")
+    write_text(folder / SAFE_WEIGHTS_INDEX_NAME, json.dumps({"metadata": {}, "weight_map": files}))
+
+
+def _weight_files(model: str) -> dict[str, str]:
+    """The file that holds each weight."""
+    if file := _file_of(model, SAFE_WEIGHTS_NAME):
+        with safe_open(file, "pt") as stored:
+            return dict.fromkeys(stored.keys(), SAFE_WEIGHTS_NAME)
+    index = _file_of(model, SAFE_WEIGHTS_INDEX_NAME)
+    return json.loads(Path(index).read_bytes())["weight_map"] if index else {}
+
+
+def _file_of(model: str, name: str) -> str | None:
+    """`model` is a folder or a Hub id."""
+    optional = {"_raise_exceptions_for_missing_entries": False}
+    optional["_raise_exceptions_for_connection_errors"] = False
+    return cached_file(model, name, **optional)  # type: ignore[no-any-return]
 
 
 def model_card(recipe: Recipe, stage: str) -> str:

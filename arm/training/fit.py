@@ -17,6 +17,7 @@ _WHOLE = "complete"  # a file in each checkpoint that every rank has finished wr
 
 def fit(trainer: Any, metrics: Path) -> None:
     """Train from the last whole checkpoint, if there is one."""
+    _freeze_other_senses(trainer.model)
     trainer.add_callback(_Checkpoints(trainer.accelerator))
     trainer.add_callback(_Metrics(metrics))
     trainer.remove_callback(PrinterCallback)
@@ -36,6 +37,15 @@ def fit(trainer: Any, metrics: Path) -> None:
     if last:
         logger.info("Resuming from %s", last)
     trainer.train(resume_from_checkpoint=str(last) if last else None)
+
+
+def _freeze_other_senses(model: Any) -> None:
+    """Text gives a vision tower no gradient. DDP would wait for one, and DeepSpeed decay it."""
+    if model.config.get_text_config() is model.config:
+        return
+    parts = (model.get_decoder(), model.get_output_embeddings())
+    for parameter in set(model.parameters()).difference(*(part.parameters() for part in parts)):
+        parameter.requires_grad_(False)
 
 
 class _Checkpoints(TrainerCallback):

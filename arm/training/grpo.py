@@ -25,12 +25,13 @@ logger = logging.getLogger(__name__)
 
 def train_grpo(recipe: Recipe) -> dict[str, Any]:
     assert recipe.grpo is not None
-    run, keys = RunFolder(recipe), trl_keys(recipe, "grpo")
+    run = RunFolder(recipe)
     start = str(run.sft_model if recipe.sft else recipe.model)
     renderer = Renderer.load(start)
     renderer.adapt_for_training()
 
-    context = context_length(AutoConfig.from_pretrained(start))
+    model_config = AutoConfig.from_pretrained(start)
+    keys, context = trl_keys(recipe, "grpo", model_config), context_length(model_config)
     rows = list(read_jsonl(run.rl_rows))
     kept, longest = short_prompts(rows, renderer, recipe.grpo.max_prompt_length, context)
     keys["max_completion_length"] = completion_limit(

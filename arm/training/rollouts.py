@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from transformers import (
     LogitsProcessorList,
     MinPLogitsWarper,
@@ -13,6 +14,7 @@ from transformers import (
     TopPLogitsWarper,
 )
 from trl.models import unwrap_model_for_generation
+from trl.models.utils import disable_gradient_checkpointing
 
 from arm import decoding
 from arm.errors import UserError
@@ -20,8 +22,6 @@ from arm.errors import UserError
 Ids = list[list[int]]
 # What TRL expects of a turn: completions, their log-probabilities under vLLM, and top-k sets.
 Turn = tuple[Ids, list[list[float | None]] | None, Any]
-
-_TAG_ROWS = 64
 
 
 def can_decode(trainer: Any) -> bool:
@@ -65,24 +65,26 @@ def prefilled(generate: Callable[..., Turn], prompts: Ids, tags: Ids) -> Turn:
     return [[*tag, *ending] for tag, ending in zip(tags, endings, strict=True)], logprobs, None
 
 
+@torch.no_grad()
 def tag_logprobs(trainer: Any, prompts: Ids, tags: Ids) -> list[float]:
-    """log P(tag | prompt) of each row under the present policy."""
-    if not _can_run_alone(trainer):
-        raise UserError(
-            "The routed objective needs an attention-only model under DDP or DeepSpeed, "
-            "with `ds3_gather_for_generation`."
+    """log P(tag | prompt) of each row, from ordinary passes: no rank needs all the weights."""
+    rows = [(*prompt, *tag) for prompt, tag in zip(prompts, tags, strict=True)]
+    scored_in = {row: index for index, row in enumerate(rows)}  # a repeated row is scored once
+
+    def padded(some: Ids, side: str) -> torch.Tensor:
+        tensors = [torch.tensor(ids, device=trainer.accelerator.device) for ids in some]
+        return pad_sequence(tensors, batch_first=True, padding_value=-1, padding_side=side)
+
+    ids, width = torch.cat([padded(prompts, "left"), padded(tags, "right")], 1), max(map(len, tags))
+    mask = (ids >= 0).long()
+    mask[[index for index, row in enumerate(rows) if scored_in[row] != index], -width:] = 0
+    model, args = trainer.model, trainer.args
+    with disable_gradient_checkpointing(model, args.gradient_checkpointing_kwargs):
+        logprobs, *_ = trainer._get_per_token_logps_and_entropies(
+            model, ids.clamp(min=0), mask, width, args.per_device_train_batch_size
         )
-    rows = [(tuple(prompt), tuple(tag)) for prompt, tag in zip(prompts, tags, strict=True)]
-    distinct = list(dict.fromkeys(rows))
-    found: list[float] = []
-    with _whole_model(trainer) as model:
-        for start in range(0, len(distinct), _TAG_ROWS):
-            some_prompts, some_tags = zip(*distinct[start : start + _TAG_ROWS], strict=True)
-            found += decoding.continuation_logprobs(
-                model, some_prompts, some_tags, trainer.temperature
-            )
-    by_row = dict(zip(distinct, found, strict=True))
-    return [by_row[row] for row in rows]
+    totals = logprobs.sum(dim=1).tolist()
+    return [totals[scored_in[row]] for row in rows]
 
 
 def _can_run_alone(trainer: Any) -> bool:

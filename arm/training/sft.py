@@ -27,7 +27,9 @@ Rows = list[dict[str, Any]]
 
 def train_sft(recipe: Recipe) -> dict[str, Any]:
     assert recipe.sft is not None
-    run, keys = RunFolder(recipe), trl_keys(recipe, "sft")
+    run = RunFolder(recipe)
+    pretrained = AutoConfig.from_pretrained(recipe.model) if isinstance(recipe.model, str) else None
+    keys = trl_keys(recipe, "sft", pretrained)
     rows, held_out = list(read_jsonl(run.sft_rows)), list(read_jsonl(run.validation_rows))
     keys.setdefault("eval_strategy", "epoch" if held_out else "no")
     if not keys.get("packing"):  # the rows are tokenized below, and TRL must not cut them

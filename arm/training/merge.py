@@ -1,0 +1,49 @@
+"""Adds a LoRA adapter to its base model without losing a small update to rounding.
+
+Most of an RL update is smaller than the gap between two bfloat16 numbers, so rounding to the
+nearest gives back the old weight. Saving float32 would not help, since servers round it as they
+load. Rounding up or down at random, in proportion, keeps the update on average in every layer.
+"""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from peft.tuners.tuners_utils import BaseTunerLayer
+from transformers import AutoConfig
+
+from arm.families import model_class
+
+
+def merged_model(start: str, adapter: Path, **loading: Any) -> Any:
+    """`loading` goes to `from_pretrained`. The result has its dtype."""
+    config = AutoConfig.from_pretrained(start, trust_remote_code=loading.get("trust_remote_code"))
+    base = model_class(config).from_pretrained(start, **loading)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Found missing adapter keys")  # or the base is exported
+        model = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
+
+    generator = torch.Generator().manual_seed(0)
+    for layer in model.modules():  # one at a time, so that the model is never whole in float32
+        if isinstance(layer, BaseTunerLayer):
+            dtypes = {weight: weight.dtype for weight in layer.get_base_layer().parameters()}
+            layer.get_base_layer().float()
+            layer.merge()
+            for weight, dtype in dtypes.items():
+                weight.data = round_at_random(weight.data, dtype, generator)
+    return model.unload()
+
+
+def round_at_random(
+    exact: torch.Tensor, dtype: torch.dtype, generator: torch.Generator
+) -> torch.Tensor:
+    """One of each value's two neighbours in `dtype`, such that the mean is the value."""
+    nearest = exact.to(dtype)
+    error = exact - nearest
+    if not error.any():
+        return nearest
+    beyond = nearest.nextafter(torch.where(error > 0, torch.inf, -torch.inf).to(dtype))
+    chance = error / (beyond.float() - nearest)
+    return torch.where(torch.rand(exact.shape, generator=generator) < chance, beyond, nearest)

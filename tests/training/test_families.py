@@ -1,0 +1,121 @@
+"""Every family that docs/limits.md lists, through every stage."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+import arm
+from arm.chat import Renderer, as_messages
+from arm.formats import Format
+from arm.recipe import MODES
+from arm.training import export, grpo, sft
+from tests.families import FAMILIES, new_tokenizer, save_family, trl_templates
+from tests.tiny import QUESTIONS, TINY_RECIPE, flags, results_of
+
+IDS = torch.arange(20, 44)[None]
+QUICK = {
+    "data.sft.limit": 8,
+    "sft.max_steps": 3,
+    "sft.per_device_train_batch_size": 4,
+    "grpo.max_steps": 1,
+    "grpo.gradient_accumulation_steps": 1,
+    "grpo.max_completion_length": 6,
+    "grpo.learning_rate": 0.01,
+    "grpo.entropy_coef": 1.0,  # a random model earns no reward, but its weights must move
+    "eval.modes": ",".join(MODES),
+    "eval.sft_modes": "null",
+    "eval.limit": 2,
+    "eval.max_tokens": 10,
+    "output_dir": "run",
+}
+LORA = {"sft.lora.r": 4, "grpo.lora.r": 4, "grpo.objective": "routed"}
+
+
+@pytest.fixture
+def trained_logits(monkeypatch):
+    """Of each trainer's own model, just before it is exported."""
+    seen = []
+
+    def spy(trainer, *arguments):
+        seen.append(logits_of(trainer.model))
+        export.export(trainer, *arguments)
+
+    for stage in (sft, grpo):
+        monkeypatch.setattr(stage, "export", spy)
+    return seen
+
+
+@torch.no_grad()
+def logits_of(model):
+    return model.eval()(input_ids=IDS).logits.float()
+
+
+def weights_of(folder):
+    return {k: v for file in Path(folder).glob("*.safetensors") for k, v in load_file(file).items()}
+
+
+@pytest.mark.parametrize("tuning", [{}, LORA], ids=["full", "lora"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_goes_through_every_stage(cli, trained_logits, family, tuning):
+    base = save_family(family, "base")
+    cli("run", TINY_RECIPE, "--model", base, *flags(QUICK | tuning))
+
+    architecture = getattr(transformers, FAMILIES[family].architecture)
+    before = logits_of(architecture.from_pretrained(base))
+    for folder, trained in zip(["run/sft/model", "run/model"], trained_logits, strict=True):
+        config = json.loads(Path(folder, "config.json").read_text())
+        assert config["architectures"] == [architecture.__name__]
+        assert weights_of(folder).keys() == weights_of(base).keys()
+        assert {path.name for path in Path(base).iterdir()} <= {
+            path.name for path in Path(folder).iterdir()
+        }
+        model = architecture.from_pretrained(folder)
+        torch.testing.assert_close(logits_of(model), trained, atol=1e-4, rtol=1e-4)
+        assert (trained - before).abs().max() > 0.01
+        before = trained
+    assert {result["mode"] for result in results_of("run/eval")} == set(MODES)
+
+    renderer, questions = Renderer.load("run/model"), [QUESTIONS[0], "Why?"]
+    with arm.Reasoner("run/model", "transformers", temperature=0, max_tokens=12) as reasoner:
+        for format in (None, *Format):
+            prefill = renderer.encode(format.prefill) if format else []
+            replies = reasoner.answer(questions, format or "adaptive")
+            for question, reply in zip(questions, replies, strict=True):
+                prompt = renderer.prompt_ids(as_messages(question))
+                [whole] = model.generate(
+                    torch.tensor([prompt + prefill]), max_new_tokens=12 - len(prefill)
+                )
+                assert reply.completion == renderer.decode(whole[len(prompt) :].tolist())
+
+
+def test_weights_that_transformers_does_not_load_are_kept(cli):
+    base = save_family("qwen3.5", "base")
+    stored = weights_of(base) | {"mtp.fc.weight": torch.ones(2, 2)}
+    save_file(stored, "base/model.safetensors", {"format": "pt"})
+    cli("run", TINY_RECIPE, "--model", base, *flags(QUICK | LORA))
+    exported = weights_of("run/model")
+    assert exported.keys() == stored.keys()
+    for name in stored:
+        if "visual" in name or "mtp" in name:
+            assert torch.equal(exported[name], stored[name])
+
+
+@pytest.mark.parametrize(
+    ("model_type", "reason"),
+    [
+        ("rwkv", "recurrent state of its own"),
+        ("xlstm", "recurrent state of its own"),
+        ("t5", "no decoder-only"),
+        ("recurrent_gemma", "transformers backend cannot batch"),
+    ],
+)
+def test_the_dry_run_refuses_a_family_that_cannot_work(cli, model_type, reason):
+    transformers.AutoConfig.for_model(model_type).save_pretrained("base")
+    new_tokenizer(trl_templates()["qwen3"]).save_pretrained("base")
+    for dry in (["--dry_run"], []):
+        assert reason in cli("run", TINY_RECIPE, "--model", "base", *dry, status=2).err
+    assert not Path("runs").exists()
