@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from arm.chat import Messages, as_messages, question_text
+from arm.diagnosis import warn_if_invalid
 from arm.errors import UserError
 from arm.files import SCHEMA_VERSION, digest, parse_yaml
 from arm.fingerprints import source_digests
@@ -99,14 +100,12 @@ def _score(file: str, output_dir: str | None = None, overwrite: bool = False, **
 
 
 def _show(results: list[dict[str, Any]], folder: Path) -> None:
+    from arm.evaluation.output import warn_of_invalid_replies
     from arm.evaluation.table import results_table
 
     print(results_table(results))
-    if all(result["invalid_rate"] == 1 and result["extraction"] == "strict" for result in results):
-        logger.warning(
-            "No reply has a valid layout. For a model without ARM's tags, pass --lenient."
-        )
     logger.info("Report: %s", folder / "report.html")
+    warn_of_invalid_replies(folder)
 
 
 def _compare(
@@ -148,6 +147,8 @@ def _generate(
             notes = [reply.format or "no format", f"{reply.tokens} tokens"]
             notes += ["cut off"] * reply.truncated + ["invalid layout"] * (not reply.valid)
             logger.info("Answer: %s (%s)", printable(reply.answer or "none"), ", ".join(notes))
+    if from_file:
+        warn_if_invalid((reply.completion, reply.truncated) for reply in replies)
 
 
 def _serve(model: str, calibration: str | None = None, **keys: Any) -> None:

@@ -112,7 +112,9 @@ class Batch:
             for name in ("conv_states", "recurrent_states"):  # each is (rows, ...)
                 for index, state in getattr(ours, name, {}).items():
                     if state is not None:
-                        getattr(ours, name)[index] = torch.cat([state, getattr(theirs, name)[index]])
+                        getattr(ours, name)[index] = torch.cat(
+                            [state, getattr(theirs, name)[index]]
+                        )
 
 
 def _has_keys(layer: Any) -> bool:

@@ -1,8 +1,9 @@
 """`--dry_run`: validate a recipe and print its plan, with no weights, requests or written files."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from arm import launcher, pipeline
+from arm import hardware, launcher, pipeline
 from arm.data.prepare import check_sources
 from arm.data.selection import Selection
 from arm.data.teachers import Faculty, from_the_data
@@ -11,10 +12,11 @@ from arm.formats import Format
 from arm.recipe import Recipe
 from arm.run_folder import RunFolder
 from arm.tables import printable
-from arm.training import plan
+from arm.training import footprint, plan
 
 
 def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
+    recipe = launcher.for_this_machine(recipe)
     folder, processes = RunFolder(recipe), launcher.process_count(recipe)
     stages = [stage for stage in stages or [] if stage in folder.stages] or folder.stages
     pipeline.check(recipe, stages, overwrite, dry=True)
@@ -27,6 +29,8 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
     _section("data", _describe_data(selection))
     missing = [f"{name} is not installed" for name in plan.missing_packages(recipe)]
     unchecked = selection.unreachable + missing
+    if problem := hardware.driver_problem():
+        _section("GPU", [problem])
 
     faculty = Faculty(recipe.data, folder.teacher_replies)
     faculty.check_coverage(started)
@@ -37,11 +41,13 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
 
     sft_rows = [row for worked in selection.ready + started for row in worked.as_rows()]
     rl_rows = [problem.as_row() for problem in selection.rl]
+    model = None
     try:
-        lines, rl_rows = plan.describe_model(recipe, sft_rows, rl_rows)
-        _section("model", lines)
+        model = plan.describe_model(recipe, sft_rows, rl_rows)
+        rl_rows = model.rl_rows
+        _section("model", model.lines)
     except Unreachable as error:
-        unchecked.append(str(error))
+        unchecked += [str(error), "memory and disk, which need the model's config"]
 
     counted = not selection.unreachable
     if "sft" in stages:
@@ -56,6 +62,10 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
         )
         modes = f"modes: {', '.join(recipe.eval.modes)}; k = {recipe.eval.k}"
         _section("eval", [f"tasks: {', '.join(tasks)}", modes])
+    if model and (training := [stage for stage in todo if stage in ("sft", "grpo")]):
+        # Teachers have yet to write the longest rows, and sources out of reach hold unknown ones.
+        longest = model.longest | ({"sft": 0} if faculty.tutors else {}) if counted else {}
+        _section("estimates", _estimates(recipe, training, model.config, longest))
     if unchecked:
         _section("not checked", dict.fromkeys(unchecked))
 
@@ -67,6 +77,19 @@ def _describe_data(selection: Selection) -> Iterator[str]:
         + (", from the sources in reach" if selection.unreachable else "")
     )
     yield from (f"removed {what}: {count:,}" for what, count in (+selection.removed).items())
+
+
+def _estimates(
+    recipe: Recipe, names: list[str], model_config: Any, longest: dict[str, int]
+) -> Iterator[str]:
+    shape = footprint.Shape.of(model_config)
+    stages = [footprint.Stage(recipe, name, shape, longest.get(name)) for name in names]
+    gpu = hardware.gpu_bytes() or (recipe.gpu_memory and recipe.gpu_memory * footprint.GIB)
+    for stage in stages:
+        yield from footprint.describe_memory(stage, gpu)
+    if not gpu:
+        yield "there is no GPU here; --gpu_memory GIB checks these against one"
+    yield from footprint.describe_disk(stages, recipe.output_dir)
 
 
 def _section(title: str, lines: Iterable[str]) -> None:

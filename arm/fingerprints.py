@@ -6,6 +6,7 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
+from arm import batch
 from arm.files import digest, file_digest
 from arm.formats import Format
 from arm.grading import KINDS
@@ -39,6 +40,15 @@ def stage_settings(recipe: Recipe, stage: str) -> dict[str, Any]:
     }
     weights = model_digest(recipe.model) if isinstance(recipe.model, str) else None
     return _given(recipe, keys) | {"weights": weights, "sources": source_digests(graded[stage])}
+
+
+def by_total_batch(settings: dict[str, Any], stage: str) -> dict[str, Any]:
+    """How a batch is divided among processes and passes does not change what a stage learns."""
+    if stage not in ("sft", "grpo") or not batch.is_well_formed(keys := settings.get(stage) or {}):
+        return settings
+    totals = batch.totals(keys, settings.get("num_processes") or 1)
+    others = {key: value for key, value in keys.items() if key not in batch.KEYS}
+    return settings | {stage: others, "num_processes": None, "the batch size": list(totals)}
 
 
 def _data_settings(recipe: Recipe) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from arm.errors import UserError, unknown
 from arm.files import BUNDLED
+from arm.hardware import driver_problem, gpu_count
 from arm.recipe import Recipe
 
 CHILD_MARK = "ARM_STAGE_PROCESS"
@@ -18,16 +19,33 @@ def is_main_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def for_this_machine(recipe: Recipe) -> Recipe:
+    """The recipe with its number of processes settled, and its batches kept."""
+    if "WORLD_SIZE" in os.environ:
+        count = int(os.environ["WORLD_SIZE"])
+    elif recipe.num_processes or not gpu_count():
+        return recipe
+    elif recipe.accelerate:  # the model may need every GPU
+        count = gpu_count()
+    else:
+        count = max(n for n in range(1, gpu_count() + 1) if recipe.batch_divisor % n == 0)
+    return recipe if count == (recipe.num_processes or 1) else recipe.on_processes(count)
+
+
 def process_count(recipe: Recipe) -> int:
     if recipe.accelerate:
         accelerate_config(recipe.accelerate)
-    return recipe.num_processes or max(1, _gpu_count())
+    return recipe.num_processes or 1
 
 
 def check_gpus(recipe: Recipe) -> None:
-    if 0 < _gpu_count() < process_count(recipe):
+    wants_gpu = not all(keys.get("use_cpu") for keys in recipe.batches.values())
+    if wants_gpu and (problem := driver_problem()):
+        raise UserError(problem)
+    if "RANK" not in os.environ and 0 < gpu_count() < process_count(recipe):
         raise UserError(
-            f"`num_processes` is {process_count(recipe)}, but there are {_gpu_count()} GPUs."
+            f"`num_processes` is {process_count(recipe)}, but there are {gpu_count()} GPUs. "
+            f"--num_processes {gpu_count()} keeps the batch, if that many can share it."
         )
 
 
@@ -52,16 +70,16 @@ def accelerate_command(config: str, processes: int, on_gpu: bool) -> list[str]:
 def needs_own_process(recipe: Recipe, stage: str) -> bool:
     if CHILD_MARK in os.environ or "RANK" in os.environ:
         return False
-    return _gpu_count() > 0 or _is_distributed(recipe, stage)
+    return gpu_count() > 0 or _is_distributed(recipe, stage)
 
 
 def launch(recipe: Recipe, stage: str, recipe_file: Path) -> None:
     command, environment = [sys.executable], os.environ | {CHILD_MARK: "1"}
     if _is_distributed(recipe, stage):
         command = accelerate_command(
-            recipe.accelerate or "ddp", process_count(recipe), _gpu_count() > 0
+            recipe.accelerate or "ddp", process_count(recipe), gpu_count() > 0
         )
-        if not _gpu_count():
+        if not gpu_count():
             environment |= {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
     elif stage in ("sft", "grpo"):  # or transformers would spread one process over all the GPUs
         environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(
@@ -80,12 +98,6 @@ def launch(recipe: Recipe, stage: str, recipe_file: Path) -> None:
 
 def _is_distributed(recipe: Recipe, stage: str) -> bool:
     return stage in ("sft", "grpo") and bool(recipe.accelerate or process_count(recipe) > 1)
-
-
-def _gpu_count() -> int:
-    import torch
-
-    return torch.cuda.device_count()  # asks the driver, and takes no GPU memory
 
 
 def _free_port() -> int:

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 def run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
     """Run `stages`, or all. With `overwrite`, redo those whose settings have changed."""
+    recipe = launcher.for_this_machine(recipe)
     folder = RunFolder(recipe)
     stages = [stage for stage in stages or folder.stages if stage in folder.stages]
     if not stages:
@@ -49,7 +50,7 @@ def run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = F
 def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = False) -> None:
     """Fail now, not after the stages before the faulty one have run."""
     _check_recipe(recipe, stages)
-    _check_training(recipe, starts_now=not dry and bool({"sft", "grpo"} & set(stages)))
+    _check_training(recipe, stages, dry)
     folder = RunFolder(recipe)
     folder.check_is_ours()
     for stage in folder.stages[: folder.stages.index(stages[0])]:
@@ -84,15 +85,20 @@ def _check_recipe(recipe: Recipe, stages: Sequence[str]) -> None:
         comparison(recipe.eval.kind)
 
 
-def _check_training(recipe: Recipe, starts_now: bool) -> None:
+def _check_training(recipe: Recipe, stages: Sequence[str], dry: bool) -> None:
     from arm.training import config, plan
 
+    trains = any(s in stages and not RunFolder(recipe).is_done(s) for s in ("sft", "grpo"))
+    starts_now = not dry and bool({"sft", "grpo"} & set(stages))
+    if starts_now:
+        launcher.check_gpus(recipe)
     if "RANK" in os.environ:  # under a launcher, building a trial config would start the job
         config.check_keys(recipe)
         return
     plan.check_settings(recipe, launcher.process_count(recipe))
+    if trains:
+        plan.check_family(recipe)
     if starts_now:
-        launcher.check_gpus(recipe)
         for name in plan.missing_packages(recipe):
             raise UserError(f"This recipe needs {name}. Install ARM with its `{name}` extra.")
 

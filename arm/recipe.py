@@ -1,5 +1,8 @@
 """Validated settings. Nothing here imports torch; `training` checks the keys that go to TRL."""
 
+import logging
+import math
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -15,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from arm import batch
 from arm.consensus import PAPER_VOTERS
 from arm.errors import UserError, unknown
 from arm.files import BUNDLED, read_yaml
@@ -24,6 +28,7 @@ MODES = ("adaptive", "consensus", *(format.value for format in Format))
 
 _VLLM_OPTIONS = {"data_parallel_size", "tensor_parallel_size", "max_model_len"}
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 S = TypeVar("S", bound=BaseModel)
 
@@ -219,7 +224,8 @@ class Recipe(Settings):
     kind: str | None = None
     data_dir: Path | None = None
     accelerate: str | None = None
-    num_processes: PositiveInt | None = None
+    num_processes: PositiveInt | None = None  # the batch keys are for this many, or else for one
+    gpu_memory: PositiveFloat | None = None  # in GiB, for a dry run on a machine without the GPUs
     data: Data = Data()
     sft: Training | None = Training()  # null skips a stage
     grpo: GRPO | None = GRPO()
@@ -229,6 +235,40 @@ class Recipe(Settings):
     def needs_rationales(self) -> bool:
         """RL from a model that already knows the formats does not. A recipe for data alone does."""
         return self.sft is not None or self.grpo is None
+
+    @property
+    def batches(self) -> dict[str, dict[str, Any]]:
+        """TRL's keys of each training stage."""
+        sections = {"sft": self.sft, "grpo": self.grpo}
+        return {name: s.trl for name, s in sections.items() if s and batch.is_well_formed(s.trl)}
+
+    @property
+    def batch_divisor(self) -> int:
+        """Every number of processes that divides this one keeps all batches."""
+        written_for = self.num_processes or 1
+        return math.gcd(*(batch.divisible_among(k, written_for) for k in self.batches.values()))
+
+    def on_processes(self, count: int, as_given: Container[str] = ()) -> Self:
+        """The same batches on `count` processes. The stages `as_given` keep their keys instead."""
+        old, changed = self.num_processes or 1, dict[str, Any](num_processes=count)
+        for stage, keys in self.batches.items():
+            if count == old or stage in as_given:
+                continue
+            if (divisor := batch.divisible_among(keys, old)) % count == 0:
+                changed[stage] = getattr(self, stage).model_copy(
+                    update=batch.spread(keys, old, count)
+                )
+                continue
+            fitting = sorted((n for n in range(1, 2 * count) if divisor % n == 0), reverse=True)[:3]
+            problem = (
+                f"{count} processes cannot share {stage}'s batch of {batch.totals(keys, old)[0]} "
+                f"equally; {' or '.join(map(str, fitting))} can."
+            )
+            if self.num_processes:
+                flags = f"--{stage}.{batch.PER_DEVICE} and --{stage}.{batch.ACCUMULATED}"
+                raise UserError(f"{problem} To train with another batch, give {flags} too.")
+            logger.warning("%s Each takes a whole one, so it is %d times as large.", problem, count)
+        return self.model_copy(update=changed)
 
 
 def bundled_recipes() -> dict[str, Path]:
@@ -246,10 +286,19 @@ def recipe_path(name: str) -> Path:
 
 
 def load_recipe(name: str, overrides: dict[str, Any] | None = None) -> Recipe:
-    """`overrides` has dotted keys, such as `grpo.objective`."""
-    path = recipe_path(name)
+    """`overrides` has dotted keys, such as `grpo.objective`.
+
+    Overriding `num_processes` keeps each stage's batch, unless that batch is overridden too.
+    """
+    path, overrides = recipe_path(name), overrides or {}
     content = {"output_dir": Path("runs", path.stem), **read_yaml(path)}
-    return validated(Recipe, overridden(content, overrides or {}))
+    recipe = validated(Recipe, overridden(content, overrides))
+    if "num_processes" not in overrides or recipe.num_processes is None:
+        return recipe
+    given = overridden({}, overrides)
+    as_given = [stage for stage in recipe.batches if set(batch.KEYS) & set(given.get(stage) or {})]
+    written = validated(Recipe, dict(recipe) | {"num_processes": content.get("num_processes")})
+    return written.on_processes(recipe.num_processes, as_given)
 
 
 def overridden(content: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import yaml
 
 from arm.errors import UserError
 from arm.files import changed_keys, digest, file_digest, read_json, write_json, write_text
-from arm.fingerprints import stage_settings
+from arm.fingerprints import by_total_batch, stage_settings
 from arm.recipe import Recipe
 
 STAGES = ("prepare", "sft", "grpo", "eval")
@@ -32,6 +32,11 @@ _PACKAGES = (
     "vllm",
     "deepspeed",
 )
+
+
+def ranks_of(checkpoint: Path) -> int:
+    """How many processes wrote it."""
+    return len(list(checkpoint.glob("rng_state*.pth")))
 
 
 class RunFolder:
@@ -68,7 +73,7 @@ class RunFolder:
         begun = any(any(path.glob(name)) for path in self._outputs(stage) for name in resumable)
         if not record or not (record["done"] or begun):
             return []
-        return changed_keys(record["settings"], self._settings(stage))
+        return self._differences(stage, record)
 
     def check_is_ours(self) -> None:
         """A stage clears its folders, so they must not hold anything else, or our own input."""
@@ -102,7 +107,7 @@ class RunFolder:
     def begin(self, stage: str) -> None:
         """Keep what can be resumed. Clear what other settings made."""
         record, settings = self._record(stage), self._settings(stage)
-        if record and changed_keys(record["settings"], settings):
+        if record and self._differences(stage, record):
             write_json(self.stage(stage) / "stage.json", record | {"done": False})
             for path in self._outputs(stage):
                 if path.exists():
@@ -118,6 +123,13 @@ class RunFolder:
     def _record(self, stage: str) -> dict[str, Any]:
         path = self.stage(stage) / "stage.json"
         return read_json(path) if path.exists() else {}
+
+    def _differences(self, stage: str, record: dict[str, Any]) -> list[str]:
+        stored = record["settings"]
+        if "num_processes" not in stored:  # release 1 took every GPU, and did not record how many
+            ranks = max(map(ranks_of, self.checkpoints(stage).glob("checkpoint-*")), default=1)
+            stored = stored | ({"num_processes": ranks} if ranks > 1 else {})
+        return changed_keys(*(by_total_batch(s, stage) for s in (stored, self._settings(stage))))
 
     def _outputs(self, stage: str) -> list[Path]:
         beside = {"grpo": [self.model], "eval": [self.sft_evaluation]}.get(stage, [])

@@ -4,7 +4,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 install_arm() {
-  local python="${PYTHON:-python3}" pins=()
+  local python="${PYTHON:-python3}" pins=constraints-cpu.txt
   if [[ ! -x .venv/bin/pip ]]; then
     if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
       echo "ARM needs Python 3.11 or newer. Name one with PYTHON=python3.12 $0" >&2
@@ -12,9 +12,8 @@ install_arm() {
     fi
     "$python" -m venv .venv
   fi
-  # With a GPU, pip chooses freely, because vLLM pins a torch of its own.
-  nvidia-smi >/dev/null 2>&1 || pins=(--constraint constraints-cpu.txt)
+  nvidia-smi >/dev/null 2>&1 && pins=constraints-gpu.txt
   echo "Installing ARM into $PWD/.venv" >&2
-  .venv/bin/pip install --quiet ${pins[@]+"${pins[@]}"} --editable ".${1:+[$1]}"
+  .venv/bin/pip install --quiet --constraint "$pins" --editable ".${1:+[$1]}"
   export PATH="$PWD/.venv/bin:$PATH"
 }

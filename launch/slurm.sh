@@ -2,11 +2,13 @@
 # Several nodes, with vLLM on the training GPUs. A requeued job resumes from its last checkpoint.
 # Submit it from the repository, with ARM's environment active and a file system that nodes share:
 #   sbatch --nodes 2 --partition YOURS launch/slurm.sh RECIPE [flags]
+# It takes whole nodes, with all their memory. The batch is the same on any number of them.
 # Optional: ACCELERATE (zero3, or another name in recipes/accelerate), MASTER_PORT.
 #SBATCH --job-name=arm
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
 #SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -euo pipefail
@@ -16,6 +18,9 @@ shift
 processes=$((SLURM_NNODES * SLURM_GPUS_ON_NODE))
 hosts="$(scontrol show hostnames "$SLURM_JOB_NODELIST")"
 flags=("$recipe" --num_processes "$processes" "$@")
+
+# srun does not inherit sbatch's CPUs, and its one task on a node starts every rank there.
+export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-${SLURM_CPUS_ON_NODE:-1}}"
 
 arm prepare "${flags[@]}"
 for stage in sft grpo; do

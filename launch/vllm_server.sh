@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # One machine, with RL's rollouts on a vLLM server that has GPUs of its own. Start it again to resume.
 #   SERVER_GPUS=0,1 TRAIN_GPUS=2,3,4,5 launch/vllm_server.sh RECIPE OUTPUT_DIR [flags]
-# Optional: PORT (8000), HEALTH_SECONDS (600), SERVER_SEED (0), VLLM_FLAGS (more for `vllm serve`),
-# SERVER_MODEL (the model that RL starts from, if the recipe skips SFT).
+# Optional: PORT (8000), HEALTH_SECONDS (600), SERVER_SEED (0), SERVER_MEMORY (a share of 0.8),
+# VLLM_FLAGS (more for `vllm serve`), SERVER_MODEL (where RL starts, if the recipe skips SFT).
 set -euo pipefail
 
 usage="usage: SERVER_GPUS=0,1 TRAIN_GPUS=2,3,4,5 launch/vllm_server.sh RECIPE OUTPUT_DIR [flags]"
@@ -39,10 +39,13 @@ run_stage "$TRAIN_GPUS" prepare
 run_stage "$TRAIN_GPUS" sft
 
 healthy && fail "Another server already answers on port $port. Choose another PORT."
-# The flags after the address are those that TRL's weight sync needs.
+# TRL sends a whole step in one request, where vLLM would take 1,024 prompts. New weights arrive in
+# buffers outside vLLM's share of memory. The flags after that share are those of TRL's weight sync.
 CUDA_VISIBLE_DEVICES="$SERVER_GPUS" VLLM_SERVER_DEV_MODE=1 VLLM_NO_USAGE_STATS=1 \
+  VLLM_MAX_COMPLETION_PROMPTS="${VLLM_MAX_COMPLETION_PROMPTS:-1000000}" \
   vllm serve "${SERVER_MODEL:-$output_dir/sft/model}" --host 127.0.0.1 --port "$port" \
   --tensor-parallel-size "${#server_gpus[@]}" --seed "${SERVER_SEED:-0}" \
+  --gpu-memory-utilization "${SERVER_MEMORY:-0.8}" \
   --weight-transfer-config '{"backend": "nccl"}' --logprobs-mode processed_logprobs \
   --max-logprobs 100 --enable-scale-out ${vllm_flags[@]+"${vllm_flags[@]}"} >"$log" 2>&1 &
 server=$!

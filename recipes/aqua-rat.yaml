@@ -12,8 +12,9 @@ data:
       base_url: https://api.openai.com/v1
       api_key_env: OPENAI_API_KEY
       max_tokens: 1024
-    long_cot:
-      model: deepseek-reasoner
+    long_cot: # the paper's DeepSeek-R1 is no longer served by its makers
+      model: deepseek-v4-pro
+      extra_body: {thinking: {type: enabled}}
       base_url: https://api.deepseek.com/v1
       api_key_env: DEEPSEEK_API_KEY
       max_tokens: 8192

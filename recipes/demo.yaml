@@ -10,6 +10,7 @@ model:
   attn_pdrop: 0.0
   embd_pdrop: 0.0
   resid_pdrop: 0.0
+num_processes: 1
 
 data:
   sft:

@@ -1,5 +1,6 @@
 # Your own questions and answers: a teacher writes the rationales, and one GPU trains with LoRA.
 model: Qwen/Qwen2.5-1.5B-Instruct
+num_processes: 1
 
 data:
   questions: gsm8k:train # put your file here; it needs `question` and `answer` columns

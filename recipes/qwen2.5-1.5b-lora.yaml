@@ -1,6 +1,7 @@
 # A useful model on one GPU: LoRA for both stages, with the paper's data and a shorter schedule.
 model: Qwen/Qwen2.5-1.5B
 num_processes: 1
+gpu_memory: 39 # GiB, of a 40 GB card
 
 data:
   rationales: [authors-sft-choice, authors-sft-open]

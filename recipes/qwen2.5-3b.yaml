@@ -2,6 +2,7 @@
 model: Qwen/Qwen2.5-3B
 accelerate: zero3
 num_processes: 8
+gpu_memory: 79 # GiB, of an 80 GB card
 
 data:
   rationales: [authors-sft-choice, authors-sft-open]
@@ -26,11 +27,12 @@ sft:
 grpo:
   objective: ada_grpo # baselines: --grpo.objective grpo, or --grpo.decay false
   num_generations: 8
-  generation_batch_size: 8208 # 1,026 questions a step
+  generation_batch_size: 8064 # 1,008 questions a step, which 16 or 32 GPUs can share too
   per_device_train_batch_size: 3
-  gradient_accumulation_steps: 57 # 171 questions an update
+  gradient_accumulation_steps: 56 # 168 questions an update
   num_train_epochs: 9
   learning_rate: 1e-6
+  weight_decay: 0.01
   beta: 0.001
   entropy_coef: 0.001
   temperature: 1.0
@@ -44,6 +46,6 @@ eval:
   tasks: paper
   modes: [adaptive, direct, short_cot, code, long_cot, consensus]
   temperature: 0.7
-  max_tokens: 8192
+  max_tokens: 4096
   backend: vllm
-  backend_options: {data_parallel_size: all, max_model_len: 12288}
+  backend_options: {data_parallel_size: all, max_model_len: 8192}

@@ -1,6 +1,7 @@
 # The real thing in small: SmolLM2-135M on benchmark questions, in under an hour on two CPU cores.
 # Accuracy near chance is expected at this size. The run shows the formats and the modes at work.
 model: HuggingFaceTB/SmolLM2-135M
+num_processes: 1
 
 data:
   rationales: # the authors' public SFT set

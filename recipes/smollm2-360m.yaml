@@ -1,5 +1,6 @@
 # A pretrained model on school word problems, with no teacher: under two hours on two CPU cores.
 model: HuggingFaceTB/SmolLM2-360M-Instruct
+num_processes: 1
 
 data:
   sft:

@@ -39,6 +39,7 @@ class FakeServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.reply = arm_model(dict.fromkeys(Format, "4"))
+        self.tokenize = lambda body: (200, {"count": 3})
         self.requests, self.keys, self.models = [], set(), []
 
     def __enter__(self):
@@ -59,14 +60,20 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if self.path == "/tokenize":
-            return self._send(200, {"count": 3})
+            return self._send(*self.server.tokenize(body))
         self.server.requests.append(body)
         self.server.keys.add(self.headers["authorization"])
         status, reply = self.server.reply(body)
         if not body.get("stream") or status != 200:
             return self._send(status, reply)
         [choice] = reply["choices"]
-        chunks = [{"choices": [{"delta": {"content": c}}]} for c in choice["message"]["content"]]
+        pieces = (
+            {"delta": {key: piece if isinstance(content, str) else [piece]}}
+            for key, content in choice.get("message", {}).items()
+            for piece in content or ""
+        )
+        texts = ({"text": piece} for piece in choice.get("text", ""))
+        chunks = [{"choices": [piece]} for piece in (*pieces, *texts)]
         chunks.append(
             {**reply, "choices": [{"delta": {}, "finish_reason": choice["finish_reason"]}]}
         )

@@ -1,6 +1,7 @@
 """The transformers backend. Requests join and leave one running batch, token by token."""
 
 import asyncio
+import logging
 import random
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,8 @@ from transformers import AutoConfig
 from arm import decoding, families, hardware
 from arm.backends.protocol import Completion, OnText, Request, tokens_to_generate
 from arm.chat import Messages, Renderer
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -35,6 +38,8 @@ class TransformersBackend:
         families.check_decodable(config)
         defaults = {"dtype": "auto", "device_map": "auto"}
         if not torch.cuda.is_available():
+            if problem := hardware.driver_problem():
+                logger.warning("Generating on the CPU. %s", problem)
             defaults = {"dtype": "bfloat16" if hardware.cpu_runs_bfloat16(config) else "float32"}
         self.model = families.model_class(config).from_pretrained(model, **defaults | model_kwargs)
         self.context = decoding.context_length(self.model.config)

@@ -1,35 +1,22 @@
-"""Any OpenAI-compatible server, through the official client and the server's own chat template.
-
-Forcing a format needs `continue_final_message`, and the budget dial `prompt_logprobs`; vLLM has
-both. Replies are read as plain JSON, which costs a fraction of the client's typed objects.
-"""
+"""Any OpenAI-compatible server. The budget dial needs `prompt_logprobs`, which vLLM has."""
 
 import asyncio
 import logging
-import os
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
 
-import openai
-
-from arm.backends.protocol import (
-    BackendError,
-    Completion,
-    OnText,
-    Refused,
-    Request,
-    tokens_to_generate,
-)
-from arm.chat import Messages
+from arm.backends.prompting import ByMessages, ByTokens, NotHonoured, Prompt
+from arm.backends.protocol import BackendError, Completion, OnText, Request, tokens_to_generate
+from arm.backends.upstream import CHAT, NotFound, Output, Upstream
+from arm.chat import Messages, Renderer
 from arm.errors import UserError
+from arm.formats import parse
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
-_CONNECT_SECONDS = 3.0
-_TEMPLATE_TOKENS = 128  # more than a chat template adds
 _REMEMBERED_COUNTS = 10_000
-_PASSING_TROUBLE = (429, 502, 503, 504)
 
 
 class OpenAIBackend:
@@ -42,185 +29,121 @@ class OpenAIBackend:
         retries: int = 2,
         concurrency: int = 64,
         extra_body: dict[str, Any] | None = None,
+        tokenizer: str | bool = True,
     ) -> None:
-        """The client retries time-outs, 429 and 5xx. A None in `extra_body` removes that field."""
-        if not (base_url or "").startswith(("http://", "https://")):
-            raise UserError("The openai backend needs a base_url such as http://127.0.0.1:8000/v1.")
-        self.model, self.api_key_env, self.extra_body = model, api_key_env, extra_body or {}
-        self.client = openai.AsyncOpenAI(
-            base_url=base_url,
-            api_key=os.environ.get(api_key_env, "").strip() or "no-key-was-set",
-            timeout=openai.Timeout(timeout, connect=_CONNECT_SECONDS),
-            max_retries=retries,
-            # The default transport takes far more CPU time with dozens of open connections.
-            http_client=openai.DefaultAioHttpClient(),
-        )
-        self._no_retries = self.client.with_options(max_retries=0)
+        """`tokenizer` is a folder or Hub id; by default the model's, if that is a folder here.
+
+        False leaves the prompt to the server. A None in `extra_body` removes that field.
+        """
+        self.upstream = Upstream(model, base_url, api_key_env, timeout, retries)
+        self.client, self.extra_body = self.upstream.client, extra_body or {}
+        self._prompting: ByTokens | ByMessages = ByMessages(self.upstream, self.extra_body)
+        self._may_fall_back = tokenizer is True
+        if tokenizer is True:
+            tokenizer = Path(model, "tokenizer_config.json").is_file() and model
+        if tokenizer:
+            template_kwargs = self.extra_body.get("chat_template_kwargs") or {}
+            self._prompting = ByTokens(Renderer.load(str(tokenizer)), template_kwargs)
         self._turns = asyncio.Semaphore(concurrency)
-        self._token_counts: dict[str, int] = {"": 0}
-        self._can_count = True
-        self._context: int | None = None
-        self._asked_for_context = False
-        self._asking = asyncio.Lock()
+        self._token_counts: dict[str, int] = {}
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Completion:
-        async with self._a_turn():
-            await self._learn_context()
-            prefilled = await self.count_tokens(request.prefill) or 0
-            if request.max_tokens <= prefilled:
-                return Completion(request.prefill, prefilled, 0, truncated=True)
-            body = self._body(
-                request.messages,
-                request.prefill,
-                max_tokens=await self._limit(request, prefilled),
-                temperature=request.temperature,
-                top_p=request.top_p,
-                seed=request.seed,
-            )
-            if on_text:
-                reply = await self._stream(body, lambda text: on_text(request.prefill + text))
-            else:
-                reply = await self._post(body)
-
-        choice, usage = reply["choices"][0], reply.get("usage") or {}
-        if "completion_tokens" not in usage:
-            raise BackendError(f"{self.client.base_url} does not report how many tokens it used.")
-        message = choice["message"]
-        text = message.get("content") or ""
-        if thinking := message.get("reasoning") or message.get("reasoning_content"):
-            text = f"<think>\n{thinking}\n</think>\n{text}"
-        return Completion(
-            text=request.prefill + text,
-            tokens=prefilled + usage["completion_tokens"],
-            prompt_tokens=max(0, usage.get("prompt_tokens", 0) - prefilled),
-            truncated=choice.get("finish_reason") == "length",
-        )
+        return await self._in_turn(lambda: self._generate(request, on_text))
 
     async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
-        bodies = [self._body(messages, text, max_tokens=1, prompt_logprobs=0) for text in prefills]
-        async with self._a_turn():
-            replies = await asyncio.gather(*map(self._post, bodies))
-        if not all(reply.get("prompt_logprobs") for reply in replies):
-            raise UserError("A token budget needs a server with `prompt_logprobs`, such as vLLM.")
-        return [
-            sum(entry["logprob"] for at in reply["prompt_logprobs"] if at for entry in at.values())
-            for reply in replies
-        ]
+        async def logprob(prefill: str) -> float:
+            prompt = await self._prompting.prompt(messages, prefill)
+            body = prompt.body | {"max_tokens": 1, "prompt_logprobs": 0} | self.extra_body
+            scored = (await self.upstream.complete(prompt.route, body)).prompt_logprobs
+            if not scored:
+                raise UserError(
+                    "A token budget needs a server with `prompt_logprobs`, such as vLLM."
+                )
+            return float(sum(entry["logprob"] for at in scored if at for entry in at.values()))
+
+        return await self._in_turn(lambda: asyncio.gather(*map(logprob, prefills)))
 
     async def count_tokens(self, text: str) -> int | None:
-        """Through vLLM's /tokenize. The texts are tags and answer blocks, which recur."""
-        if text in self._token_counts or not self._can_count:
-            return self._token_counts.get(text)
-        with self._translated_errors():
-            count = await self._tokenize(prompt=text, add_special_tokens=False)
+        """The texts are answer blocks, which recur."""
+        count = self._token_counts.get(text) or await self._prompting.count(text)
         if count is not None and len(self._token_counts) < _REMEMBERED_COUNTS:
             self._token_counts[text] = count
         return count
 
     async def check(self) -> None:
-        with self._translated_errors():
-            await self.client.with_options(timeout=_CONNECT_SECONDS, max_retries=0).models.list()
+        await self.upstream.check()
 
     async def close(self) -> None:
         await self.client.close()
 
-    def _body(self, messages: Messages, prefill: str, **sampling: Any) -> dict[str, Any]:
-        body = {"model": self.model, "messages": messages, **sampling, **self.extra_body}
-        if prefill:
-            body["messages"] = [*messages, {"role": "assistant", "content": prefill}]
-            body |= {"continue_final_message": True, "add_generation_prompt": False}
-        return {key: value for key, value in body.items() if value is not None}
-
-    async def _post(self, body: dict[str, Any]) -> dict[str, Any]:
-        reply = await self.client.post("/chat/completions", body=body, cast_to=object)
-        if not isinstance(reply, dict) or not reply.get("choices"):
-            raise BackendError(f"{self.client.base_url} did not answer with a chat completion.")
-        return reply
-
-    async def _stream(self, body: dict[str, Any], on_text: OnText) -> dict[str, Any]:
-        """Gather a streamed reply into the shape of a whole one."""
-        body = body | {"stream": True, "stream_options": {"include_usage": True}}
-        stream = await self.client.post(
-            "/chat/completions",
-            body=body,
-            cast_to=object,
-            stream=True,
-            stream_cls=openai.AsyncStream[Any],
-        )
-        text, finish_reason, usage = "", None, None
-        async with stream:
-            async for chunk in stream:
-                usage = chunk.get("usage") or usage
-                for choice in chunk.get("choices") or []:
-                    finish_reason = choice.get("finish_reason") or finish_reason
-                    if piece := choice["delta"].get("content"):
-                        on_text(text := text + piece)
-        if finish_reason is None:
-            raise BackendError(f"{self.client.base_url} broke off in the middle of a reply.")
-        choice = {"message": {"content": text}, "finish_reason": finish_reason}
-        return {"choices": [choice], "usage": usage}
-
-    async def _limit(self, request: Request, prefilled: int) -> int | None:
-        """vLLM refuses a limit that its context cannot hold, and fills the context without one."""
-        if self._context and request.max_tokens >= self._context:
-            return None
-        at_most = len(str(request.messages).encode()) + _TEMPLATE_TOKENS
-        if self._context and request.max_tokens + at_most > self._context:
-            prompt = await self._tokenize(messages=request.messages) or 0
-            return max(1, tokens_to_generate(request, prompt, prefilled, self._context))
-        return request.max_tokens - prefilled
-
-    async def _tokenize(self, **content: Any) -> int | None:
-        url = str(self.client.base_url).rstrip("/").removesuffix("/v1") + "/tokenize"
-        body = {"model": self.model, **content}
-        try:
-            reply = await self._no_retries.post(url, body=body, cast_to=object)
-        except openai.APIStatusError as error:
-            if error.status_code in _PASSING_TROUBLE:
-                return None
-            reply = None
-        if isinstance(reply, dict) and "count" in reply:
-            return int(reply["count"])
-        if self._can_count:
-            logger.warning("The server has no /tokenize, so prefilled tags are not counted.")
-        self._can_count = False
-        return None
-
-    async def _learn_context(self) -> None:
-        """From vLLM's /models. A server may lack it; if it is down, the request will say so."""
-        async with self._asking:
-            if self._asked_for_context:
-                return
-            with suppress(openai.APIConnectionError):
-                with suppress(openai.APIStatusError):
-                    listing = await self._no_retries.get("/models", cast_to=object)
-                    cards = listing.get("data", []) if isinstance(listing, dict) else []
-                    self._context = {c.get("id"): c.get("max_model_len") for c in cards}.get(
-                        self.model
-                    )
-                self._asked_for_context = True
-
-    @asynccontextmanager
-    async def _a_turn(self) -> AsyncIterator[None]:
+    async def _in_turn(self, ask: Callable[[], Awaitable[T]]) -> T:
         async with self._turns:
-            with self._translated_errors():
-                yield
+            by_tokens = isinstance(self._prompting, ByTokens)
+            try:
+                return await ask()
+            except NotFound:
+                if not (by_tokens and self._may_fall_back):
+                    raise
+            if isinstance(self._prompting, ByTokens):
+                logger.info("%s has no /completions, so it is sent messages.", self.upstream)
+                self._prompting = ByMessages(self.upstream, self.extra_body)
+            return await ask()
 
-    @contextmanager
-    def _translated_errors(self) -> Iterator[None]:
-        """The cause is left out of the traceback, and the key out of the text: servers echo it."""
-        server = f"'{self.model}' at {self.client.base_url}"
-        try:
-            yield
-        except openai.APIError as error:
-            detail = error.message.replace(self.client.api_key, "[key]")[:500]
-            match getattr(error, "status_code", None):
-                case 400 | 413 | 422:
-                    raise Refused(f"{server} refused a request: {detail}") from None
-                case 401 | 403:
-                    problem = f"did not accept the key in ${self.api_key_env}"
-                case 404:
-                    problem = "was not found; check the model's name, and that the URL ends in /v1"
-                case _:
-                    problem = f"failed: {detail}"
-            raise BackendError(f"{server} {problem}") from None
+    async def _generate(self, request: Request, on_text: OnText | None) -> Completion:
+        prompt = await self._prompting.prompt(request.messages, request.prefill)
+        if request.max_tokens <= prompt.prefilled:
+            return Completion(request.prefill, prompt.prefilled, 0, truncated=True)
+        sampling = {
+            "max_tokens": await self._limit(request, prompt),
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "seed": request.seed,
+        }
+
+        def follow(output: Output) -> None:
+            if on_text and output.text:
+                on_text(_joined(prompt, request.prefill, output.text))
+
+        body = prompt.body | sampling | self.extra_body
+        output = await self.upstream.complete(prompt.route, body, follow if on_text else None)
+        if output.usage.get("completion_tokens") is None:
+            raise BackendError(f"{self.client.base_url} does not report how many tokens it used.")
+        text = _reply_text(output, request.prefill)
+        forced, opened = parse(request.prefill).format, parse(text).format
+        if not prompt.verified and forced and opened not in (None, forced):
+            raise NotHonoured(self.upstream, f"ignored {forced.opening} and began {opened.opening}")
+        return Completion(
+            text=_joined(prompt, request.prefill, text),
+            tokens=prompt.prefilled + output.usage["completion_tokens"],
+            prompt_tokens=max(0, output.usage.get("prompt_tokens", 0) - prompt.prefilled),
+            truncated=output.finish_reason == "length",
+        )
+
+    async def _limit(self, request: Request, prompt: Prompt) -> int | None:
+        """vLLM refuses a limit that its context cannot hold. With none, a chat fills it."""
+        context = await self.upstream.context()
+        if not context or request.max_tokens + prompt.at_most <= context:
+            return request.max_tokens - prompt.prefilled
+        if prompt.route == CHAT and request.max_tokens >= context:
+            return None
+        length = await self._prompting.length(request.messages)
+        return max(1, tokens_to_generate(request, length, prompt.prefilled, context))
+
+
+def _reply_text(output: Output, prefill: str) -> str:
+    """A reasoning parser that never sees its closing tag files the whole reply as thinking."""
+    if not output.text and (prefill or parse(output.thinking).format):
+        return output.thinking
+    return (
+        f"<think>\n{output.thinking}\n</think>\n{output.text}" if output.thinking else output.text
+    )
+
+
+def _joined(prompt: Prompt, prefill: str, text: str) -> str:
+    """llama-server's chat route echoes the prefill; others give only what follows it."""
+    if prefill and prompt.route == CHAT:
+        if prefill.startswith(text):
+            return prefill
+        if text.startswith(prefill.rstrip()):
+            return text
+    return prefill + text

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.sampling_params import RequestOutputKind
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from arm.backends.protocol import BackendError, Completion, OnText, Request, tokens_to_generate
@@ -22,7 +23,8 @@ class VLLMBackend:
         self.renderer = Renderer.load(model)
         defaults = {"max_num_seqs": batch_size, "disable_log_stats": True}
         arguments = AsyncEngineArgs(model=model, **defaults | options)
-        self.engine = AsyncLLM.from_engine_args(arguments)
+        # With no usage context, vLLM's limits are those of a small GPU: 128 sequences at a time.
+        self.engine = AsyncLLM.from_engine_args(arguments, usage_context=UsageContext.LLM_CLASS)
         self.context = self.engine.model_config.max_model_len
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Completion:

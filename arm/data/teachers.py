@@ -108,5 +108,6 @@ class Faculty:
             if teacher.base_url:
                 options = teacher.model_dump(include={"api_key_env", "timeout", "extra_body"})
                 options |= {"retries": RETRIES, "concurrency": self.data.concurrency}
+                options["tokenizer"] = False  # a teacher is prompted as its server sees fit
             self._backends[key] = load_backend(teacher.model, "auto", teacher.base_url, **options)
         return self._backends[key]

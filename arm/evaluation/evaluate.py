@@ -1,5 +1,7 @@
 """Evaluates a model. Samples are written as they come, so an interrupted evaluation resumes."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, tee
 from operator import attrgetter
@@ -21,6 +23,7 @@ from arm.recipe import Evaluation, Generation, Source
 from arm.tasks import problems, resolve, sample
 from arm.tasks.problem import Problem
 
+logger = logging.getLogger(__name__)
 Job = tuple[Problem, str, int | None, int]  # a problem, a mode, a token budget, a sample number
 _PROBLEM_COLUMNS = ("id", "task", "difficulty", "kind", "question", "answer")
 
@@ -78,15 +81,18 @@ def task_sources(settings: Evaluation) -> list[Source]:
 
 def count_questions(source: Source) -> int:
     ids: set[int] = set()
-    for problem in _problems(source):
+    left_out: Counter[str] = Counter()
+    for problem in _problems(source, left_out):
         if hash(problem.id) in ids:
             raise UserError(f"{source.path}: two questions have the id '{problem.id}'.")
         ids.add(hash(problem.id))
+    for what, count in left_out.items():
+        logger.info("%s leaves out %s: %d", source.name, what, count)
     return len(ids)
 
 
-def _problems(source: Source) -> Iterator[Problem]:
-    return iter(sample(problems(source), source.limit, attrgetter("key")))
+def _problems(source: Source, left_out: Counter[str] | None = None) -> Iterator[Problem]:
+    return iter(sample(problems(source, left_out), source.limit, attrgetter("key")))
 
 
 def _settings(settings: Evaluation) -> list[tuple[str, int | None]]:

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from arm.diagnosis import warn_if_invalid
 from arm.errors import UserError
-from arm.evaluation.metrics import Result, summarise
+from arm.evaluation.metrics import Result, mean_over_tasks, summarise
 from arm.evaluation.report import write_report
 from arm.evaluation.samples import DERIVED, RESULTS, SAMPLES, stored_samples
 from arm.files import changed_keys, read_json, write_json
@@ -38,3 +39,13 @@ def write_results(
     write_report(folder / _REPORT, results, stored_samples(folder), curves)
     write_json(folder / RESULTS, {"results": results})
     return results
+
+
+def warn_of_invalid_replies(folder: Path) -> None:
+    """Of the worst mode: a server can break the forced ones and leave the adaptive one whole."""
+    results = mean_over_tasks(read_json(folder / RESULTS)["results"])
+    worst = max(results, key=lambda result: result["invalid_rate"])
+    if worst["extraction"] == "strict":
+        samples = (sample for sample in stored_samples(folder) if sample["mode"] == worst["mode"])
+        replies = ((sample["completion"], bool(sample.get("truncated"))) for sample in samples)
+        warn_if_invalid(replies, f"{worst['mode']} replies")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from arm.evaluation.evaluate import evaluate
+from arm.evaluation.output import warn_of_invalid_replies
 from arm.evaluation.samples import RESULTS
 from arm.evaluation.table import results_table
 from arm.files import read_json
@@ -37,3 +38,4 @@ def print_run(recipe: Recipe) -> None:
             results = read_json(folder / RESULTS)["results"]
             print(f"\n{title}: {results[0]['model']}\n{results_table(results)}")
     print(f"\nReport: {run.stage('eval') / 'report.html'}")
+    warn_of_invalid_replies(run.stage("eval"))

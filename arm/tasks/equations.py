@@ -61,12 +61,12 @@ def as_short_cot(solution: Step) -> str:
 
 
 def as_code(solution: Step) -> str:
-    """Each line's value is noted beside it: the model writes the output itself, and runs nothing."""
+    """Each line's value is noted beside it, since the model must write the output itself."""
     *earlier, last = steps(solution)
-    names = {step: f"step{number}" for number, step in enumerate(earlier, 1)}
+    names: dict[Term, str] = {step: f"step{number}" for number, step in enumerate(earlier, 1)}
 
     def expression(step: Step) -> str:
-        left, right = (names.get(t) or written(t) for t in (step.left, step.right))  # type: ignore[arg-type]
+        left, right = (names.get(t) or written(t) for t in (step.left, step.right))
         return f"{left} {step.sign} {right}"
 
     lines = [f"{names[step]} = {expression(step)}  # {written(step)}" for step in earlier]

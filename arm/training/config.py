@@ -14,6 +14,7 @@ from arm import hardware
 from arm.backends import vllm_is_usable
 from arm.errors import UserError, unknown
 from arm.recipe import Recipe, Training
+from arm.training import ranks
 
 CONFIGS: dict[str, Any] = {"sft": SFTConfig, "grpo": GRPOConfig}
 
@@ -34,6 +35,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "save_steps": 50,
     },
 }
+# The other ranks wait while the first samples a whole step from a server, or merges an adapter.
+_PATIENCE_SECONDS = 4 * 3600
 # Keys of TRL's that would break a promise of ours, and why.
 _RESERVED = {
     "output_dir": "set the recipe's own `output_dir`",
@@ -60,6 +63,7 @@ def trl_keys(recipe: Recipe, stage: str, model_config: Any = None) -> dict[str, 
     on_gpu &= not section.trl.get("use_cpu")
     keys = _DEFAULTS[stage].copy()
     keys.update(seed=recipe.seed, report_to="none", use_cpu=not on_gpu)
+    keys["ddp_timeout"] = _PATIENCE_SECONDS
     keys["bf16"] = on_gpu and torch.cuda.is_bf16_supported() and not section.trl.get("fp16")
     if not on_gpu:
         frozen = section.lora is not None and model_config is not None
@@ -71,8 +75,8 @@ def trl_keys(recipe: Recipe, stage: str, model_config: Any = None) -> dict[str, 
     if stage == "grpo":
         keys["use_vllm"] = on_gpu and vllm_is_usable()
     keys |= section.trl
-    # An older checkpoint must outlive the writing of a new one.
-    keys["save_total_limit"] = max(2, keys.get("save_total_limit") or 2)
+    # One more, since an old checkpoint must outlive the writing of a new one. `fit` removes it.
+    keys["save_total_limit"] = (keys.get("save_total_limit") or 1) + 1
     # Full training keeps float32 weights, since bfloat16 would round small updates away.
     frozen_in_bf16 = section.lora is not None and keys["bf16"]
     loading = {"dtype": "bfloat16" if frozen_in_bf16 else "float32", "device_map": None}
@@ -82,7 +86,8 @@ def trl_keys(recipe: Recipe, stage: str, model_config: Any = None) -> dict[str, 
 def build_config(stage: str, keys: dict[str, Any], folder: Path) -> Any:
     deepspeed = keys.get("deepspeed") or os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true"
     if deepspeed and keys["use_cpu"] and "RANK" in os.environ:
-        _start_deepspeed_on_cpu()
+        ranks.start_deepspeed_on_cpu()
+    ranks.leave_at_exit()
     try:
         config = CONFIGS[stage](output_dir=str(folder), **keys)
     except (TypeError, ValueError) as error:
@@ -112,11 +117,3 @@ def _check_fields(prefix: str, keys: dict[str, Any], config: Any, own: list[str]
                 raise UserError(
                     f"{prefix}.{key}: {error.errors()[0]['msg']}, not {value!r}."
                 ) from error
-
-
-def _start_deepspeed_on_cpu() -> None:
-    import deepspeed
-
-    # Its shared-memory kernel takes minutes to build, and a killed build hangs the next launch.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    deepspeed.init_distributed(dist_backend="gloo")

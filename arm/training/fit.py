@@ -7,8 +7,10 @@ from typing import Any
 
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 
+from arm.errors import UserError
 from arm.files import write_jsonl
 from arm.formats import Format
+from arm.run_folder import ranks_of
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +33,31 @@ def fit(trainer: Any, metrics: Path) -> None:
             if not (checkpoint / _WHOLE).exists():
                 shutil.rmtree(checkpoint)
     trainer.accelerator.wait_for_everyone()
-    last = max(
-        folder.glob("checkpoint-*"), key=lambda path: int(path.name.split("-")[1]), default=None
-    )
+    last = max(folder.glob("checkpoint-*"), key=_step, default=None)
     if last:
+        _check_ranks(last, trainer)
         logger.info("Resuming from %s", last)
     trainer.train(resume_from_checkpoint=str(last) if last else None)
+
+
+def _step(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
+
+
+def _check_ranks(checkpoint: Path, trainer: Any) -> None:
+    then, now = ranks_of(checkpoint), trainer.args.world_size
+    if then != now and trainer.is_deepspeed_enabled:
+        raise UserError(
+            f"DeepSpeed sharded {checkpoint} over {then} processes, and cannot resume it on {now}. "
+            f"Pass --num_processes {then}, or delete {checkpoint.parent} to start the stage again."
+        )
+    if then != now:
+        logger.warning(
+            "The checkpoint is of %d process(es), not %d. The batch stays the same, but the "
+            "random numbers do not.",
+            then,
+            now,
+        )
 
 
 def _freeze_other_senses(model: Any) -> None:
@@ -65,6 +86,10 @@ class _Checkpoints(TrainerCallback):
         self.accelerator.wait_for_everyone()
         if args.should_save:
             Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE).touch()
+            found = sorted(Path(args.output_dir).glob("checkpoint-*"), key=_step, reverse=True)
+            for old in found[args.save_total_limit - 1 :]:
+                if str(old) != state.best_model_checkpoint:
+                    shutil.rmtree(old)
 
 
 class _Metrics(TrainerCallback):

@@ -10,6 +10,7 @@ from transformers import AutoConfig
 
 from arm.chat import Renderer
 from arm.decoding import context_length
+from arm.diagnosis import warn_if_invalid
 from arm.errors import UserError
 from arm.files import read_jsonl
 from arm.recipe import Objective, Recipe
@@ -61,6 +62,7 @@ def train_grpo(recipe: Recipe) -> dict[str, Any]:
     )
     fit(trainer, run.metrics("grpo"))
     export(trainer, renderer, start, run.model, model_card(recipe, "grpo"))
+    warn_if_invalid(trainer.last_replies, "rollouts of the last step")
     return {"questions": len(kept), "dropped_too_long": len(rows) - len(kept), "rollouts": engine}
 
 

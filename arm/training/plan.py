@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import gettempdir
@@ -9,6 +10,8 @@ from typing import Any
 
 from transformers import AutoConfig
 
+from arm import families
+from arm.backends import vllm_is_usable
 from arm.chat import Renderer
 from arm.decoding import context_length
 from arm.errors import UserError
@@ -38,6 +41,20 @@ def check_settings(recipe: Recipe, processes: int) -> None:
             )
 
 
+def check_family(recipe: Recipe) -> None:
+    """A model that is out of reach passes: loading it will say why."""
+    if not isinstance(recipe.model, str):
+        return
+    try:
+        config = AutoConfig.from_pretrained(recipe.model, trust_remote_code=False)
+    except (OSError, ValueError):
+        return
+    families.check_trainable(config)
+    backend = recipe.eval.backend if recipe.eval and not recipe.eval.base_url else None
+    if backend == "transformers" or (backend == "auto" and not vllm_is_usable()):
+        families.check_decodable(config)
+
+
 def missing_packages(recipe: Recipe) -> list[str]:
     wanted = {
         "deepspeed": "zero" in (recipe.accelerate or ""),
@@ -47,8 +64,17 @@ def missing_packages(recipe: Recipe) -> list[str]:
     return [name for name, needed in wanted.items() if needed and find_spec(name) is None]
 
 
-def describe_model(recipe: Recipe, sft_rows: Rows, rl_rows: Rows) -> tuple[list[str], Rows]:
-    """Lines to print, and the RL rows that fit. Rows may be missing, where data is out of reach."""
+@dataclass
+class ModelPlan:
+    config: Any
+    lines: list[str]
+    rl_rows: Rows  # those that fit
+    longest: dict[str, int]  # the tokens of an SFT row, and of an RL prompt
+
+
+def describe_model(recipe: Recipe, sft_rows: Rows, rl_rows: Rows) -> ModelPlan:
+    """Rows may be missing, where data is out of reach."""
+    longest: dict[str, int] = {}
     if isinstance(recipe.model, str):
         renderer = Renderer.load(recipe.model)
         model_config = AutoConfig.from_pretrained(recipe.model)
@@ -64,11 +90,15 @@ def describe_model(recipe: Recipe, sft_rows: Rows, rl_rows: Rows) -> tuple[list[
     if recipe.sft and sft_rows:
         lines.append(f"sample completion: {sft_rows[0]['completion'][0]['content'] + stops[0]!r}")
         limit = length_limit(trl_keys(recipe, "sft")["max_length"], model_config)
-        tokenize(sft_rows, renderer, limit)
+        examples, _ = tokenize(sft_rows, renderer, limit)
+        longest["sft"] = max(len(example["input_ids"]) for example in examples)
     if recipe.grpo:
-        rl_rows, longest = short_prompts(rl_rows, renderer, recipe.grpo.max_prompt_length, context)
-        completion_limit(trl_keys(recipe, "grpo")["max_completion_length"], longest, context)
-    return lines, rl_rows
+        wanted = recipe.grpo.max_prompt_length
+        rl_rows, longest["grpo"] = short_prompts(rl_rows, renderer, wanted, context)
+        completion_limit(
+            trl_keys(recipe, "grpo")["max_completion_length"], longest["grpo"], context
+        )
+    return ModelPlan(model_config, lines, rl_rows, longest)
 
 
 def describe_sft(recipe: Recipe, processes: int, rows: int | None) -> Iterator[str]:

@@ -18,7 +18,7 @@ from arm.chat import Renderer
 from arm.formats import Format, parse
 from arm.recipe import Objective, validated
 from arm.rewards import cosine_decay
-from arm.training import padding, rollouts
+from arm.training import padding, ranks, rollouts
 from arm.training.scoring import (
     Rollout,
     Scores,
@@ -58,10 +58,12 @@ class AdaGRPOTrainer(GRPOTrainer):
         super().__init__(
             model, reward_funcs or correctness_reward(run_code), *arguments, **keywords
         )
+        ranks.leave_at_exit()
         self.renderer = Renderer(self._tokenizer, self.eos_token_ids)
         self.renderer.adapt_for_training()
         self._tags = [self.renderer.encode(format.prefill) for format in Format]
         self._tag_logprobs: list[float] = []
+        self.last_replies: list[tuple[str, bool]] = []  # of this rank, and whether each was cut off
         check_group_size(self.objective, self.num_generations)
         if self.use_vllm:
             # Starting vLLM reseeds this process by its rank alone, whatever `seed` says.
@@ -115,7 +117,11 @@ class AdaGRPOTrainer(GRPOTrainer):
     ) -> Any:
         """Score whole groups. A group can span ranks, so formats are counted after the gather."""
         rewards_bf = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
-        parsed = [parse(self.renderer.decode(list(ids))) for ids in completion_ids_list]
+        self.last_replies = [
+            (self.renderer.decode(list(ids)), ids[-1] not in self.eos_token_ids)
+            for ids in completion_ids_list
+        ]
+        parsed = [parse(text) for text, _ in self.last_replies]
         tag_logprobs = self._tag_logprobs if self._routing else [0.0] * len(parsed)
         gathered = gather_object(
             [

@@ -16,7 +16,9 @@ import torch
 
 import arm
 from arm.chat import as_messages
+from arm.errors import UserError
 from arm.formats import Format
+from tests.families import save_family
 from tests.tiny import ARM, QUESTIONS, ROOT, TINY_RECIPE, rows_of
 
 pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
@@ -169,8 +171,10 @@ def test_stock_vllm_serve_and_arm_serve_in_front_of_it(tiny_model):
             and arm.parse(stock.choices[0].message.content).valid
         )
 
-        with arm.Reasoner(tiny_model, base_url=str(upstream.base_url), temperature=0) as reasoner:
-            check_against_transformers(reasoner, tiny_model)
+        for tokenizer in (True, False):
+            settings = {"temperature": 0, "backend_options": {"tokenizer": tokenizer}}
+            with arm.Reasoner(tiny_model, base_url=str(upstream.base_url), **settings) as reasoner:
+                check_against_transformers(reasoner, tiny_model)
         with serving(
             *ARM, "serve", "--model", tiny_model, "--base_url", upstream.base_url
         ) as client:
@@ -185,3 +189,18 @@ def test_stock_vllm_serve_and_arm_serve_in_front_of_it(tiny_model):
             assert "".join(getattr(c.choices[0].delta, "reasoning", "") for c in chunks).startswith(
                 "Start"
             )
+
+
+def test_vllm_serve_with_a_template_that_adds_a_think_block(tmp_path):
+    model = save_family("qwen3", tmp_path, head_dim=32)
+    options = [f"--{key}={value}" for key, value in ENGINE.items() if value is not True]
+    command = [Path(sys.executable).with_name("vllm"), "serve", model, "--enforce-eager", *options]
+    with serving(*command) as upstream:
+        settings = {"temperature": 0, "max_tokens": 12}
+        remote = {"base_url": str(upstream.base_url), **settings}
+        with arm.Reasoner(model, "transformers", **settings) as plain:
+            expected = plain.answer(QUESTIONS[:4], "code")
+        assert arm.Reasoner(model, **remote).answer(QUESTIONS[:4], "code") == expected
+        blind = arm.Reasoner(model, **remote, backend_options={"tokenizer": False})
+        with pytest.raises(UserError, match="cannot force a format"):
+            blind.answer(QUESTIONS[:4], "code")

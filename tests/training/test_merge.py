@@ -57,9 +57,11 @@ def test_an_adapter_for_other_weights_is_not_merged_as_nothing(tmp_path):
         (True, torch.bfloat16, None, "float32"),
     ],
 )
-def test_a_cpu_that_has_bfloat16_uses_it_for_frozen_weights(monkeypatch, native, stored, lora, used):
+def test_a_cpu_that_has_bfloat16_uses_it_for_frozen_weights(
+    monkeypatch, native, stored, lora, used
+):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
-    recipe = load_recipe("demo", {"sft.lora": lora, "sft.use_cpu": True})
+    recipe = load_recipe("own-data", {"sft.lora": lora, "sft.use_cpu": True})
     config = type("Config", (), {"dtype": stored})
     keys = trl_keys(recipe, "sft", config)
     assert (keys["model_init_kwargs"]["dtype"], keys["bf16"]) == (used, used == "bfloat16")

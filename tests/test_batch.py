@@ -1,0 +1,94 @@
+"""Another number of GPUs keeps the batch, or says that it cannot."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from arm import batch, launcher
+from arm.errors import UserError
+from arm.recipe import load_recipe
+from tests.tiny import TINY_RECIPE
+
+SIZES = st.integers(1, 24)
+
+
+def totals(recipe):
+    return {s: batch.totals(keys, recipe.num_processes or 1) for s, keys in recipe.batches.items()}
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    return lambda count: monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+
+
+@given(SIZES, SIZES, st.none() | SIZES, SIZES, st.data())
+def test_spreading_keeps_the_totals_and_asks_no_more_of_a_device(each, passes, steps, old, data):
+    keys = {batch.PER_DEVICE: each, batch.ACCUMULATED: passes, "steps_per_generation": steps}
+    divisor = batch.divisible_among(keys, old)
+    new = data.draw(st.sampled_from([n for n in range(1, 100) if divisor % n == 0]))
+    spread = batch.spread(keys, old, new)
+    assert batch.totals(spread, new) == batch.totals(keys, old)
+    assert spread[batch.PER_DEVICE] <= each
+
+
+@pytest.mark.parametrize("name", ["qwen2.5-3b", "qwen2.5-7b", "qwen2.5-14b"])
+@pytest.mark.parametrize("count", [4, 8, 16, 32])
+def test_the_papers_batch_on_up_to_four_nodes(name, count):
+    recipe = load_recipe(name, {"num_processes": count})
+    assert totals(recipe) == {"sft": (128, 128), "grpo": (1344, 8064)}
+
+
+def test_a_count_that_cannot_keep_the_batch_is_refused_unless_the_batch_is_given_too():
+    with pytest.raises(
+        UserError, match="6 processes cannot share sft's batch of 128 equally; 8 or"
+    ):
+        load_recipe("qwen2.5-7b", {"num_processes": 6})
+    recipe = load_recipe("qwen2.5-7b", {"num_processes": 6, f"sft.{batch.ACCUMULATED}": 10})
+    assert totals(recipe) == {"sft": (120, 120), "grpo": (1344, 8064)}
+
+
+def test_a_recipe_that_names_no_count_is_warned_of_a_larger_batch(cli):
+    outcome = cli("run", TINY_RECIPE, "--num_processes", 8, "--dry_run")
+    assert "cannot share sft's batch of 12" in outcome.err and "= 96 rows" in outcome.out
+    assert "= 16 rollouts" in outcome.out
+
+
+@pytest.mark.parametrize(("name", "used"), [("demo", 1), ("own-data", 1), (str(TINY_RECIPE), 4)])
+def test_more_gpus_do_not_change_the_batch(gpus, name, used):
+    gpus(7)
+    recipe = launcher.for_this_machine(load_recipe(name))
+    assert (recipe.num_processes, totals(recipe)) == (used, totals(load_recipe(name)))
+
+
+def test_ranks_that_the_user_started_keep_it_too(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "16")
+    recipe = launcher.for_this_machine(load_recipe("qwen2.5-7b"))
+    assert (recipe.num_processes, totals(recipe)["grpo"]) == (16, (1344, 8064))
+
+
+def test_a_finished_run_is_outdated_by_another_batch_but_not_by_another_count(cli, tiny_run):
+    shutil.copytree(tiny_run, "run")
+    run = ["run", TINY_RECIPE, "--output_dir", "run", "--num_processes", 2]
+    assert cli(*run).err.count("already done") == 4
+    assert "the batch size" in cli(*run, f"--sft.{batch.PER_DEVICE}", 12, status=2).err
+
+
+def test_a_release_1_checkpoint_that_took_every_gpu_is_not_resumed_on_one(cli, tiny_run):
+    shutil.copytree(tiny_run, "run")
+    checkpoint = Path("run/grpo/checkpoints/checkpoint-1")
+    checkpoint.mkdir(parents=True)
+    for rank in range(2):
+        (checkpoint / f"rng_state_{rank}.pth").touch()
+    assert "the batch size" in cli("run", TINY_RECIPE, "--output_dir", "run", status=2).err
+
+
+def test_a_driver_that_torch_cannot_use_stops_training(cli, gpus, monkeypatch):
+    gpus(1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "driver is too old" in cli("run", TINY_RECIPE, status=2).err
+    assert "driver is too old" in cli("run", TINY_RECIPE, "--dry_run").out
+    assert not Path("runs").exists()
