@@ -122,7 +122,7 @@ def save_family(name, folder, dtype=torch.float32, **text):
     tokenizer = new_tokenizer(chat_template(family.template), family.eos, family.bos)
     tokenizer.save_pretrained(folder)
     ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("eos", "bos")}
-    keys = TEXT | family.text | ids | {"vocab_size": 832, "pad_token_id": None} | text
+    keys = TEXT | family.text | ids | {"vocab_size": len(tokenizer), "pad_token_id": None} | text
     if family.vision:
         keys = {"text_config": keys, "vision_config": VISION | family.vision}
         Path(folder, "preprocessor_config.json").write_text(json.dumps({"do_resize": True}))

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from datasets import Dataset
 from safetensors.torch import load_file
+from transformers import Trainer
 
 from arm.chat import as_messages
 from arm.tasks import chains
@@ -62,3 +63,18 @@ def weight_gap(first, second):
 
 def flags(keys):
     return [word for key, value in keys.items() for word in (f"--{key}", value)]
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_while_saving(monkeypatch, step):
+    save = Trainer._save_rng_state
+
+    def dying(trainer, folder):
+        if trainer.state.global_step == step:
+            raise Killed
+        save(trainer, folder)
+
+    monkeypatch.setattr(Trainer, "_save_rng_state", dying)

@@ -48,7 +48,7 @@ def _check_ranks(checkpoint: Path, trainer: Any) -> None:
     then, now = ranks_of(checkpoint), trainer.args.world_size
     if then != now and trainer.is_deepspeed_enabled:
         raise UserError(
-            f"DeepSpeed sharded {checkpoint} over {then} processes, and cannot resume it on {now}. "
+            f"{checkpoint} is of {then} process(es), and DeepSpeed cannot resume it on {now}. "
             f"Pass --num_processes {then}, or delete {checkpoint.parent} to start the stage again."
         )
     if then != now:

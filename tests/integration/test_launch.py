@@ -1,6 +1,7 @@
 """The launch scripts, with stand-ins for the programs that need GPUs or a cluster."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from arm.recipe import load_recipe
 from tests.tiny import ROOT, TINY_RECIPE, weight_gap
 
 RECORDING_ARM = 'echo "$1 on $CUDA_VISIBLE_DEVICES" >> "$CALLS"; mkdir -p "$4"'
@@ -76,6 +78,35 @@ def test_the_server_lives_only_for_rl(launch, tmp_path):
         "eval on 0,1,2",
     ]
     assert server_is_gone(tmp_path)
+
+
+def test_the_server_takes_a_whole_step_and_leaves_room_for_weights(launch, tmp_path):
+    with_server(launch, tmp_path, 'echo "$VLLM_MAX_COMPLETION_PROMPTS $*"', "60")
+    prompts, *words = (tmp_path / "run/vllm_server.log").read_text().split()
+    assert int(prompts) >= load_recipe("qwen2.5-7b").grpo.trl["generation_batch_size"]
+    assert words[words.index("--gpu-memory-utilization") + 1] == "0.8"
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 4])
+def test_slurm_asks_for_whole_nodes_and_passes_their_gpus_on(launch, tmp_path, nodes):
+    record = 'echo "$SRUN_CPUS_PER_TASK $*" >> "$CALLS"'
+    job = {"SLURM_NNODES": str(nodes), "SLURM_GPUS_ON_NODE": "8", "SLURM_CPUS_ON_NODE": "96"}
+    programs = {"arm": record, "srun": record, "scontrol": "echo 127.0.0.1"}
+    launch("slurm.sh", "qwen2.5-7b", programs=programs, SLURM_JOB_NODELIST="nodes", **job)
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert len(calls) == 4 and "#SBATCH --mem=0" in (ROOT / "launch/slurm.sh").read_text()
+    for call in calls:
+        assert call.startswith("96 ") and call.endswith(f"qwen2.5-7b --num_processes {8 * nodes}")
+
+
+@pytest.mark.parametrize(("gpu", "pins"), [("exit 0", "gpu"), ("exit 1", "cpu")])
+def test_the_quickstart_pins_its_versions(launch, tmp_path, gpu, pins):
+    clone = shutil.copytree(ROOT / "launch", tmp_path / "clone/launch").parent
+    (clone / ".venv/bin").mkdir(parents=True)
+    (clone / ".venv/bin/pip").symlink_to(shutil.which("echo"))
+    ran = launch(clone / "launch/quickstart.sh", programs={"nvidia-smi": gpu, "arm": ""})
+    assert f"--constraint constraints-{pins}.txt" in ran.stdout
+    assert "torch==" in (ROOT / f"constraints-{pins}.txt").read_text()
 
 
 @pytest.mark.parametrize(

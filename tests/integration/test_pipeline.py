@@ -3,14 +3,18 @@ import shutil
 from pathlib import Path
 
 import pytest
-from transformers import AutoModelForCausalLM, Trainer
+from transformers import AutoModelForCausalLM
 
 from arm.recipe import bundled_recipes, load_recipe
-from tests.tiny import TINY_RECIPE, jsonl, results_of, rows_of, weight_gap
-
-
-class Killed(BaseException):
-    pass
+from tests.tiny import (
+    TINY_RECIPE,
+    Killed,
+    jsonl,
+    kill_while_saving,
+    results_of,
+    rows_of,
+    weight_gap,
+)
 
 
 def test_the_run_folder(tiny_run):
@@ -170,17 +174,6 @@ def test_sft_killed_while_saving_resumes_to_the_same_weights(cli, monkeypatch):
         cli(*run, "--output_dir", "broken")
     assert "checkpoint-4" in cli(*run, "--output_dir", "broken").err
     assert weight_gap("whole/sft/model", "broken/sft/model") == 0
-
-
-def kill_while_saving(monkeypatch, step):
-    save = Trainer._save_rng_state
-
-    def dying(trainer, folder):
-        if trainer.state.global_step == step:
-            raise Killed
-        save(trainer, folder)
-
-    monkeypatch.setattr(Trainer, "_save_rng_state", dying)
 
 
 @pytest.mark.parametrize("name", bundled_recipes())

@@ -11,7 +11,8 @@ import pytest
 from pytest import approx
 
 from arm.launcher import accelerate_command
-from tests.tiny import ROOT, TINY_RECIPE, rows_of, weight_gap
+from tests.families import save_family
+from tests.tiny import ARM, ROOT, TINY_RECIPE, Killed, flags, kill_while_saving, rows_of, weight_gap
 
 needs_deepspeed = pytest.mark.skipif(
     not find_spec("deepspeed"), reason="DeepSpeed is not installed"
@@ -56,15 +57,15 @@ def test_a_split_group_trains_as_in_one_process(tiny_model, one_process, tmp_pat
 @pytest.mark.slow
 def test_a_model_from_scratch_under_zero3(cli, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    flags = ["--accelerate", "zero3", "--num_processes", 2, "--grpo", "null", "--eval", "null"]
-    cli("run", TINY_RECIPE, "--sft.max_steps", 3, "--output_dir", "run", *flags)
+    words = ["--accelerate", "zero3", "--num_processes", 2, "--grpo", "null", "--eval", "null"]
+    cli("run", TINY_RECIPE, "--sft.max_steps", 3, "--output_dir", "run", *words)
     assert weight_gap("run/sft/initial", "run/sft/model") > 0
 
 
 @pytest.mark.parametrize("config", CONFIGS + SLOW_CONFIGS)
 def test_a_recipe_runs_on_two_ranks(cli, tiny_model, monkeypatch, config):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    flags = [
+    words = [
         "--sft.max_steps",
         3,
         "--sft.lora.r",
@@ -85,7 +86,7 @@ def test_a_recipe_runs_on_two_ranks(cli, tiny_model, monkeypatch, config):
         2,
         "--output_dir",
         "run",
-        *flags,
+        *words,
     )
     assert 0 < weight_gap(tiny_model, "run/sft/model") < 0.1
     assert 0 < weight_gap("run/sft/model", "run/model") < 0.01
@@ -94,3 +95,53 @@ def test_a_recipe_runs_on_two_ranks(cli, tiny_model, monkeypatch, config):
         0, abs=1e-6
     )
     assert Path("run/eval/results.json").exists()
+
+
+@needs_deepspeed
+@pytest.mark.slow
+def test_twenty_launches_in_a_row_exit_cleanly(tiny_model, tmp_path):
+    for launch in range(20):
+        command = accelerate_command(("zero3", "ddp")[launch % 4 == 3], 2, on_gpu=False)
+        split_group(command, tiny_model, tmp_path / str(launch))
+
+
+def test_the_process_group_is_closed_at_exit():
+    program = (
+        "import atexit, torch.distributed as d; from arm.training import ranks;"
+        "atexit.register(lambda: print(d.is_initialized())); ranks.leave_at_exit();"
+        "d.init_process_group('gloo', store=d.HashStore(), rank=0, world_size=1)"
+    )
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"False\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("lora", ["null", "{r: 4}"])
+def test_a_multimodal_model_with_recurrent_layers_on_two_ranks(cli, monkeypatch, config, lora):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    keys = {"model": save_family("qwen3.5", "base"), "accelerate": config, "num_processes": 2}
+    keys |= {"sft.max_steps": 3, "sft.lora": lora, "grpo.lora": lora, "grpo.objective": "routed"}
+    cli("run", TINY_RECIPE, *flags(keys | {"eval": "null", "output_dir": "run"}))
+    assert weight_gap("base", "run/model") > 0
+
+
+@pytest.mark.parametrize("config", ["ddp", pytest.param("zero3", marks=SLOW_CONFIGS[0].marks)])
+def test_a_stopped_stage_resumes_on_other_ranks_or_says_why_not(
+    cli, tiny_model, monkeypatch, config
+):
+    keys = {"model": tiny_model, "sft.max_steps": 6, "sft.save_steps": 2, "sft.use_cpu": True}
+    run = ["run", TINY_RECIPE, *flags(keys | {"grpo": "null", "eval": "null"})]
+    cli(*run, "--output_dir", "whole")
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_while_saving(patch, 4)
+        cli(*run, "--output_dir", "broken")
+    more = {"output_dir": "broken", "num_processes": 2, "accelerate": config}
+    command = [*ARM, *map(str, run + flags(more))]
+    ran = subprocess.run(command, env=os.environ | ON_CPU, capture_output=True, text=True)
+    if config == "zero3":
+        assert ran.returncode and "Pass --num_processes 1" in ran.stderr
+        return
+    assert ran.returncode == 0 and "The batch stays the same" in ran.stderr, ran.stderr
+    moved = weight_gap(tiny_model, "whole/sft/model")
+    assert weight_gap("whole/sft/model", "broken/sft/model") < 0.05 * moved
