@@ -3,9 +3,7 @@ model: HuggingFaceTB/SmolLM2-360M-Instruct
 num_processes: 1
 
 data:
-  sft:
-    - {path: "word-problems-one-step:sft", limit: 45}
-    - {path: "word-problems-multi-step:sft", limit: 85}
+  sft: word-problems:sft
   rl: word-problems:rl
 
 sft:
