@@ -9,7 +9,8 @@ data:
 sft:
   lora: {r: 16, lora_alpha: 32}
   num_train_epochs: 1
-  per_device_train_batch_size: 4
+  per_device_train_batch_size: 2 # within 8 GB in float32 too
+  gradient_accumulation_steps: 2
   train_sampling_strategy: group_by_length # a CPU pays for padding in full
   learning_rate: 6e-4
   logging_steps: 5
@@ -17,11 +18,11 @@ sft:
 
 grpo:
   lora: {r: 16, lora_alpha: 32}
-  max_steps: 12
+  max_steps: 24
   num_generations: 8
-  per_device_train_batch_size: 4
-  gradient_accumulation_steps: 8 # 4 questions a step
-  learning_rate: 1e-4
+  per_device_train_batch_size: 2
+  gradient_accumulation_steps: 16 # 4 questions a step
+  learning_rate: 2e-4
   beta: 0.0
   max_completion_length: 160
   use_vllm: false
