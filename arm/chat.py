@@ -121,7 +121,9 @@ class Renderer:
                     "replies. ARM's tags must be ordinary text."
                 )
         if opened := re.search(r"<think>\s*$", self.prompt_text(_PROBE)):
+            # A slice, because llama.cpp's Jinja has no `removesuffix`.
             self.tokenizer.chat_template = (
                 f"{{% set arm_prompt %}}{self.tokenizer.get_chat_template()}{{% endset %}}"
-                f"{{{{ arm_prompt.removesuffix({json.dumps(opened[0])}) }}}}"
+                f"{{{{ arm_prompt[:-{len(opened[0])}] "
+                f"if arm_prompt.endswith({json.dumps(opened[0])}) else arm_prompt }}}}"
             )
