@@ -100,7 +100,9 @@ def chat_template(name):
 
 def new_tokenizer(template, eos="<|im_end|>", bos=None):
     """Byte-level BPE that knows the template's words. It adds a BOS if the family has one."""
-    special = list(dict.fromkeys([eos, *[bos] * bool(bos), *_MARKER.findall(template)]))
+    # Qwen's tokenizer class adds <|endoftext|> as it loads, and the model must have a row for it.
+    wanted = [eos, bos, "<|endoftext|>", *_MARKER.findall(template)]
+    special = list(dict.fromkeys(filter(None, wanted)))
     pieces = Tokenizer(models.BPE())
     pieces.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     pieces.decoder = decoders.ByteLevel()

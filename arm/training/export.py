@@ -90,8 +90,9 @@ def _copy_unused_weights(model: Any, start: str, folder: Path) -> None:
     """Weights that transformers does not load, but vLLM can: Qwen3.5's speculative head."""
     unused = "|".join(model._keys_to_ignore_on_load_unexpected or [])
     saved, weights = _weight_files(str(folder)), {}
+    prefix = f"{model.base_model_prefix}."  # GPT-2's checkpoints leave it out
     for name, file in _weight_files(start).items() if unused else ():
-        if re.search(unused, name) and name not in saved:
+        if re.search(unused, name) and not {name, prefix + name} & saved.keys():
             with safe_open(cached_file(start, file), "pt") as stored:
                 weights[name] = stored.get_tensor(name)
     if not weights:

@@ -33,7 +33,9 @@ def merged_model(start: str, adapter: Path, **loading: Any) -> Any:
             layer.merge()
             for weight, dtype in dtypes.items():
                 weight.data = round_at_random(weight.data, dtype, generator)
-    return model.unload()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "All adapters are already merged")
+        return model.merge_and_unload()  # unlike `unload`, it unties a head that was trained apart
 
 
 def round_at_random(

@@ -40,6 +40,16 @@ def test_a_bfloat16_merge_keeps_an_update_that_plain_rounding_loses(tmp_path):
     assert kept((old + update).bfloat16()) < 0.5
 
 
+def test_a_head_that_was_trained_apart_from_tied_embeddings_is_saved(tmp_path):
+    base = save_family("qwen2.5", tmp_path / "base")
+    lora = LoraConfig(target_modules=["q_proj"], modules_to_save=["lm_head"])
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(base), lora)
+    head = torch.nn.init.normal_(model.lm_head.modules_to_save["default"].weight)
+    model.save_pretrained(tmp_path / "adapter")
+    merged_model(base, tmp_path / "adapter").save_pretrained(tmp_path / "merged")
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "merged").lm_head.weight.equal(head)
+
+
 def test_an_adapter_for_other_weights_is_not_merged_as_nothing(tmp_path):
     base = save_family("qwen3.5", tmp_path / "base")
     unwrapped = AutoModelForCausalLM.from_pretrained(base)
