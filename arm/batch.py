@@ -8,7 +8,8 @@ import math
 from typing import Any
 
 PER_DEVICE, ACCUMULATED = "per_device_train_batch_size", "gradient_accumulation_steps"
-KEYS = (PER_DEVICE, ACCUMULATED, "steps_per_generation", "generation_batch_size")
+_OPTIONAL = ("steps_per_generation", "generation_batch_size")
+KEYS = (PER_DEVICE, ACCUMULATED, *_OPTIONAL)
 
 
 def totals(keys: dict[str, Any], processes: int) -> tuple[int, int]:
@@ -37,7 +38,12 @@ def spread(keys: dict[str, Any], old: int, new: int) -> dict[str, Any]:
 
 def is_well_formed(keys: dict[str, Any]) -> bool:
     """If not, the check of TRL's keys names the mistake."""
-    given = [
-        keys[key] for key in KEYS if key in keys and (keys[key] is not None or key in KEYS[:2])
-    ]
+    given = [keys.get(key, 1) for key in (PER_DEVICE, ACCUMULATED)]
+    given += [keys[key] for key in _OPTIONAL if keys.get(key) is not None]
     return all(isinstance(value, int) and value > 0 for value in given)
+
+
+def holds_whole_groups(keys: dict[str, Any]) -> bool:
+    """Whether one process with these keys could take a step of RL."""
+    group = keys.get("num_generations", 8)
+    return not isinstance(group, int) or totals(keys, 1)[1] % max(group, 1) == 0

@@ -70,8 +70,8 @@ class Batch:
 
     def _pieces(self, prompts: Prompts) -> Iterator[Prompts]:
         """A recurrent layer would read padding, so there a piece has prompts of one length."""
-        for _, group in groupby(prompts, key=lambda prompt: self.recurrent and len(prompt)):
-            alike = list(group)
+        groups = [list(group) for _, group in groupby(prompts, key=len)]
+        for alike in groups if self.recurrent else [list(prompts)]:
             size = max(1, _PREFILL_TOKENS // len(alike[-1]))
             yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
@@ -140,7 +140,8 @@ def is_recurrent(config: Any) -> bool:
 def supports(config: Any) -> bool:
     """Whether all of a model's state is in a cache whose rows can be regrouped."""
     known = _RECURRENT | _BESIDE_RECURRENT if is_recurrent(config) else _ATTENTION_ONLY
-    return has_attention(config) and set(layer_kinds(config)) <= known
+    own_cache = config.model_type == "minimax"
+    return has_attention(config) and set(layer_kinds(config)) <= known and not own_cache
 
 
 def sample(

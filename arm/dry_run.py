@@ -1,13 +1,12 @@
 """`--dry_run`: validate a recipe and print its plan, with no weights, requests or written files."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from arm import hardware, launcher, pipeline
 from arm.data.prepare import check_sources
 from arm.data.selection import Selection
 from arm.data.teachers import Faculty, from_the_data
-from arm.errors import Unreachable
+from arm.errors import Unreachable, first_line
 from arm.formats import Format
 from arm.recipe import Recipe
 from arm.run_folder import RunFolder
@@ -16,7 +15,7 @@ from arm.training import footprint, plan
 
 
 def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
-    recipe = launcher.for_this_machine(recipe)
+    recipe = pipeline.settled(recipe)
     folder, processes = RunFolder(recipe), launcher.process_count(recipe)
     stages = [stage for stage in stages or [] if stage in folder.stages] or folder.stages
     pipeline.check(recipe, stages, overwrite, dry=True)
@@ -64,8 +63,17 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
         _section("eval", [f"tasks: {', '.join(tasks)}", modes])
     if model and (training := [stage for stage in todo if stage in ("sft", "grpo")]):
         # Teachers have yet to write the longest rows, and sources out of reach hold unknown ones.
-        longest = model.longest | ({"sft": 0} if faculty.tutors else {}) if counted else {}
-        _section("estimates", _estimates(recipe, training, model.config, longest))
+        longest = dict(model.longest) if counted else {}
+        if faculty.tutors:
+            longest.pop("sft", None)
+        try:
+            shape = footprint.Shape.of(model.config)
+        except (
+            Exception
+        ) as error:  # families name their sizes in many ways, and this is only advice
+            unchecked.append(f"memory and disk, for this family: {first_line(error)}")
+        else:
+            _section("estimates", _estimates(recipe, training, shape, longest))
     if unchecked:
         _section("not checked", dict.fromkeys(unchecked))
 
@@ -80,9 +88,8 @@ def _describe_data(selection: Selection) -> Iterator[str]:
 
 
 def _estimates(
-    recipe: Recipe, names: list[str], model_config: Any, longest: dict[str, int]
+    recipe: Recipe, names: list[str], shape: footprint.Shape, longest: dict[str, int]
 ) -> Iterator[str]:
-    shape = footprint.Shape.of(model_config)
     stages = [footprint.Stage(recipe, name, shape, longest.get(name)) for name in names]
     gpu = hardware.gpu_bytes() or (recipe.gpu_memory and recipe.gpu_memory * footprint.GIB)
     for stage in stages:

@@ -13,6 +13,8 @@ from arm.grading import KINDS
 from arm.recipe import Recipe, Source
 from arm.tasks import evaluation_sources, local_files, recipe_sources
 
+BATCH_SIZE = "the batch size"
+
 # These change how something runs or reports, but not its result.
 _INCIDENTAL = {
     *("concurrency", "timeout", "retries", "api_key_env", "batch_size"),
@@ -43,12 +45,12 @@ def stage_settings(recipe: Recipe, stage: str) -> dict[str, Any]:
 
 
 def by_total_batch(settings: dict[str, Any], stage: str) -> dict[str, Any]:
-    """How a batch is divided among processes and passes does not change what a stage learns."""
+    """How a batch is divided among processes and passes is no reason to redo a stage."""
     if stage not in ("sft", "grpo") or not batch.is_well_formed(keys := settings.get(stage) or {}):
         return settings
     totals = batch.totals(keys, settings.get("num_processes") or 1)
     others = {key: value for key, value in keys.items() if key not in batch.KEYS}
-    return settings | {stage: others, "num_processes": None, "the batch size": list(totals)}
+    return settings | {stage: others, "num_processes": None, BATCH_SIZE: list(totals)}
 
 
 def _data_settings(recipe: Recipe) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Starts a stage in processes of its own: on several ranks, or to give the GPUs back after it."""
 
+import logging
 import os
 import signal
 import socket
@@ -11,6 +12,8 @@ from arm.errors import UserError, unknown
 from arm.files import BUNDLED
 from arm.hardware import driver_problem, gpu_count
 from arm.recipe import Recipe
+
+logger = logging.getLogger(__name__)
 
 CHILD_MARK = "ARM_STAGE_PROCESS"
 
@@ -25,10 +28,16 @@ def for_this_machine(recipe: Recipe) -> Recipe:
         count = int(os.environ["WORLD_SIZE"])
     elif recipe.num_processes or not gpu_count():
         return recipe
-    elif recipe.accelerate:  # the model may need every GPU
+    elif recipe.accelerate or recipe.is_per_process:  # it may need every GPU
         count = gpu_count()
     else:
         count = max(n for n in range(1, gpu_count() + 1) if recipe.batch_divisor % n == 0)
+    if not recipe.num_processes and not recipe.is_per_process and gpu_count() > 1:
+        logger.info(
+            "Training on %d of %d GPUs, with the batch keys as the whole batch. If they are for "
+            "each GPU, set `num_processes` in the recipe.",
+            *(count, gpu_count()),
+        )
     return recipe if count == (recipe.num_processes or 1) else recipe.on_processes(count)
 
 

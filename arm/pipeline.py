@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 def run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
     """Run `stages`, or all. With `overwrite`, redo those whose settings have changed."""
-    recipe = launcher.for_this_machine(recipe)
+    recipe = settled(recipe)
     folder = RunFolder(recipe)
     stages = [stage for stage in stages or folder.stages if stage in folder.stages]
     if not stages:
@@ -45,6 +45,21 @@ def run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = F
         from arm.evaluation.stage import print_run
 
         print_run(recipe)
+
+
+def settled(recipe: Recipe) -> Recipe:
+    """The recipe with its processes and batches decided.
+
+    Release 1 gave every process the batch keys whole. A run that it began keeps that batch.
+    """
+    count = RunFolder(recipe.unspread).stored_processes()
+    today = launcher.for_this_machine(recipe)
+    if count and recipe.num_processes in (None, count) and not RunFolder(today).keeps_batches():
+        as_begun = recipe.unspread.model_copy(update={"num_processes": count})
+        if RunFolder(as_begun).keeps_batches():
+            logger.info("The run goes on as it began: its batch keys on each of %d ranks.", count)
+            return launcher.for_this_machine(as_begun)
+    return today
 
 
 def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = False) -> None:
@@ -88,7 +103,11 @@ def _check_recipe(recipe: Recipe, stages: Sequence[str]) -> None:
 def _check_training(recipe: Recipe, stages: Sequence[str], dry: bool) -> None:
     from arm.training import config, plan
 
-    trains = any(s in stages and not RunFolder(recipe).is_done(s) for s in ("sft", "grpo"))
+    folder = RunFolder(recipe)
+    # Also before `prepare` alone, which may pay a teacher.
+    will_train = set(stages) != {"eval"} and any(
+        stage in folder.stages and not folder.is_done(stage) for stage in ("sft", "grpo")
+    )
     starts_now = not dry and bool({"sft", "grpo"} & set(stages))
     if starts_now:
         launcher.check_gpus(recipe)
@@ -96,7 +115,7 @@ def _check_training(recipe: Recipe, stages: Sequence[str], dry: bool) -> None:
         config.check_keys(recipe)
         return
     plan.check_settings(recipe, launcher.process_count(recipe))
-    if trains:
+    if will_train:
         plan.check_family(recipe)
     if starts_now:
         for name in plan.missing_packages(recipe):

@@ -14,6 +14,7 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
     model_validator,
 )
@@ -230,6 +231,7 @@ class Recipe(Settings):
     sft: Training | None = Training()  # null skips a stage
     grpo: GRPO | None = GRPO()
     eval: Evaluation | None = Evaluation()
+    _written: dict[str, Training] = PrivateAttr(default={})  # the stages, before any spreading
 
     @property
     def needs_rationales(self) -> bool:
@@ -248,11 +250,21 @@ class Recipe(Settings):
         written_for = self.num_processes or 1
         return math.gcd(*(batch.divisible_among(k, written_for) for k in self.batches.values()))
 
+    @property
+    def is_per_process(self) -> bool:
+        """Without a count, keys that hold no whole group of rollouts are meant for each process."""
+        return not self.num_processes and not batch.holds_whole_groups(self.batches.get("grpo", {}))
+
+    @property
+    def unspread(self) -> Self:
+        """On the same processes, each with the batch keys as they were written."""
+        return self.model_copy(update=self._written)
+
     def on_processes(self, count: int, as_given: Container[str] = ()) -> Self:
         """The same batches on `count` processes. The stages `as_given` keep their keys instead."""
         old, changed = self.num_processes or 1, dict[str, Any](num_processes=count)
         for stage, keys in self.batches.items():
-            if count == old or stage in as_given:
+            if count == old or stage in as_given or self.is_per_process:
                 continue
             if (divisor := batch.divisible_among(keys, old)) % count == 0:
                 changed[stage] = getattr(self, stage).model_copy(
@@ -268,7 +280,11 @@ class Recipe(Settings):
                 flags = f"--{stage}.{batch.PER_DEVICE} and --{stage}.{batch.ACCUMULATED}"
                 raise UserError(f"{problem} To train with another batch, give {flags} too.")
             logger.warning("%s Each takes a whole one, so it is %d times as large.", problem, count)
-        return self.model_copy(update=changed)
+        spread = self.model_copy(update=changed)
+        spread._written = {
+            s: getattr(self, s) for s in self.batches if s in changed
+        } | self._written
+        return spread
 
 
 def bundled_recipes() -> dict[str, Path]:

@@ -13,9 +13,10 @@ from typing import Any
 
 import yaml
 
+from arm import batch
 from arm.errors import UserError
 from arm.files import changed_keys, digest, file_digest, read_json, write_json, write_text
-from arm.fingerprints import by_total_batch, stage_settings
+from arm.fingerprints import BATCH_SIZE, by_total_batch, stage_settings
 from arm.recipe import Recipe
 
 STAGES = ("prepare", "sft", "grpo", "eval")
@@ -73,7 +74,15 @@ class RunFolder:
         begun = any(any(path.glob(name)) for path in self._outputs(stage) for name in resumable)
         if not record or not (record["done"] or begun):
             return []
-        return self._differences(stage, record)
+        return self._differences(stage)
+
+    def keeps_batches(self) -> bool:
+        return not any(BATCH_SIZE in self.changes(stage) for stage in self.recipe.batches)
+
+    def stored_processes(self) -> int | None:
+        """Of a stage that was trained with the recipe's very batch keys, if there were several."""
+        stages = filter(self._has_same_batch_keys, self.recipe.batches)
+        return next((count for count in map(self._processes, stages) if count > 1), None)
 
     def check_is_ours(self) -> None:
         """A stage clears its folders, so they must not hold anything else, or our own input."""
@@ -107,7 +116,7 @@ class RunFolder:
     def begin(self, stage: str) -> None:
         """Keep what can be resumed. Clear what other settings made."""
         record, settings = self._record(stage), self._settings(stage)
-        if record and self._differences(stage, record):
+        if record and self._differences(stage):
             write_json(self.stage(stage) / "stage.json", record | {"done": False})
             for path in self._outputs(stage):
                 if path.exists():
@@ -124,12 +133,26 @@ class RunFolder:
         path = self.stage(stage) / "stage.json"
         return read_json(path) if path.exists() else {}
 
-    def _differences(self, stage: str, record: dict[str, Any]) -> list[str]:
-        stored = record["settings"]
-        if "num_processes" not in stored:  # release 1 took every GPU, and did not record how many
-            ranks = max(map(ranks_of, self.checkpoints(stage).glob("checkpoint-*")), default=1)
-            stored = stored | ({"num_processes": ranks} if ranks > 1 else {})
-        return changed_keys(*(by_total_batch(s, stage) for s in (stored, self._settings(stage))))
+    def _stored(self, stage: str) -> dict[str, Any]:
+        return dict(self._record(stage).get("settings", {}))
+
+    def _processes(self, stage: str) -> int:
+        """Release 1 took every GPU without recording how many; a checkpoint tells."""
+        ranks = map(ranks_of, self.checkpoints(stage).glob("checkpoint-*"))
+        return int(self._stored(stage).get("num_processes") or max(ranks, default=1))
+
+    def _has_same_batch_keys(self, stage: str) -> bool:
+        sides = (self._stored(stage).get(stage) or {}, self.recipe.batches[stage])
+        return all(sides[0].get(key) == sides[1].get(key) for key in batch.KEYS)
+
+    def _differences(self, stage: str) -> list[str]:
+        stored = self._stored(stage)
+        if stage in self.recipe.batches and "num_processes" not in stored:
+            # Once a stage has finished, only the run's other stage can tell.
+            of_the_run = self.stored_processes() if self._has_same_batch_keys(stage) else None
+            stored["num_processes"] = of_the_run or self._processes(stage)
+        wanted = self._settings(stage)
+        return changed_keys(by_total_batch(stored, stage), by_total_batch(wanted, stage))
 
     def _outputs(self, stage: str) -> list[Path]:
         beside = {"grpo": [self.model], "eval": [self.sft_evaluation]}.get(stage, [])

@@ -2,7 +2,7 @@
 # Several nodes, with vLLM on the training GPUs. A requeued job resumes from its last checkpoint.
 # Submit it from the repository, with ARM's environment active and a file system that nodes share:
 #   sbatch --nodes 2 --partition YOURS launch/slurm.sh RECIPE [flags]
-# It takes whole nodes, with all their memory. The batch is the same on any number of them.
+# It takes whole nodes, with all their memory. The batch is kept, or the log says that it cannot be.
 # Optional: ACCELERATE (zero3, or another name in recipes/accelerate), MASTER_PORT.
 #SBATCH --job-name=arm
 #SBATCH --ntasks-per-node=1

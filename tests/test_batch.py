@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from arm import batch, launcher
 from arm.errors import UserError
+from arm.files import digest, read_json, write_json
 from arm.recipe import load_recipe
 from tests.tiny import TINY_RECIPE
 
@@ -77,13 +78,36 @@ def test_a_finished_run_is_outdated_by_another_batch_but_not_by_another_count(cl
     assert "the batch size" in cli(*run, f"--sft.{batch.PER_DEVICE}", 12, status=2).err
 
 
-def test_a_release_1_checkpoint_that_took_every_gpu_is_not_resumed_on_one(cli, tiny_run):
+def test_keys_that_hold_no_whole_group_are_for_each_gpu(gpus):
+    gpus(4)
+    keys = {f"grpo.{batch.PER_DEVICE}": 2, f"grpo.{batch.ACCUMULATED}": 1}
+    recipe = launcher.for_this_machine(load_recipe(str(TINY_RECIPE), keys))
+    assert (recipe.num_processes, totals(recipe)) == (4, {"sft": (48, 48), "grpo": (8, 8)})
+
+
+def test_vllms_tensor_parallelism_must_divide_the_count(cli):
+    refused = cli("run", "qwen2.5-14b", "--num_processes", 2, "--dry_run", status=2)
+    assert "vllm_tensor_parallel_size` is 4" in refused.err
+
+
+@pytest.mark.parametrize("flagged", [True, False], ids=["by-flag", "took-every-gpu"])
+def test_a_run_that_release_1_began_on_two_ranks_keeps_its_batch(cli, tiny_run, flagged):
     shutil.copytree(tiny_run, "run")
-    checkpoint = Path("run/grpo/checkpoints/checkpoint-1")
-    checkpoint.mkdir(parents=True)
+    sft, grpo = (read_json(Path("run", stage, "stage.json")) for stage in ("sft", "grpo"))
+    if flagged:
+        sft["settings"]["num_processes"] = grpo["settings"]["num_processes"] = 2
+        grpo["settings"]["the stage before"] = digest(sft["settings"])
+    write_json(Path("run/sft/stage.json"), sft)
+    write_json(Path("run/grpo/stage.json"), grpo | {"done": False})
+    Path("run/grpo/checkpoints/checkpoint-1").mkdir(parents=True)
     for rank in range(2):
-        (checkpoint / f"rng_state_{rank}.pth").touch()
-    assert "the batch size" in cli("run", TINY_RECIPE, "--output_dir", "run", status=2).err
+        Path(f"run/grpo/checkpoints/checkpoint-1/rng_state_{rank}.pth").touch()
+
+    run = ["grpo", TINY_RECIPE, "--output_dir", "run", "--dry_run"]
+    outcome = cli(*run, *(["--num_processes", 2] if flagged else []))
+    assert "8 a device x 2 process(es) x 2 accumulated" in outcome.out
+    assert "differs" not in outcome.err
+    assert "the batch size" in cli(*run, f"--grpo.{batch.PER_DEVICE}", 4, status=2).err
 
 
 def test_a_driver_that_torch_cannot_use_stops_training(cli, gpus, monkeypatch):

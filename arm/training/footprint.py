@@ -113,14 +113,13 @@ class Stage:
         model = self.shape.weights * share(3, "offload_param_device")
         has_reference = self.name == "grpo" and self.keys["beta"] and self.lora is None
         state = 12 if level else 8  # Adam's two moments, and DeepSpeed's float32 weights
+        per_trained = 4 * share(2) + state * share(1, "offload_optimizer_device")
+        tokens_at_once = self.keys.get(batch.PER_DEVICE, 8) * self.tokens
         return {
             "weights": model * (6 if in_float32 else 2),
-            "optimiser": self.trained
-            * (4 * share(2) + state * share(1, "offload_optimizer_device")),
-            "reference": model * (4 if in_float32 else 2) * bool(has_reference),
-            "activations": self.keys.get(batch.PER_DEVICE, 8)
-            * self.tokens
-            * self.shape.activations,
+            "optimiser": self.trained * per_trained,
+            "reference": model * (4 if in_float32 else 2) if has_reference else 0,
+            "activations": tokens_at_once * self.shape.activations,
             "runtime": _RUNTIME,
         }
 
@@ -131,8 +130,9 @@ class Stage:
         """At their peak: a new checkpoint is whole before an old one goes."""
         if self.keys.get("save_strategy") == "no":
             return 0
-        frozen = 2 * (self.shape.weights - self.trained) * (self.zero.get("zero_stage") == 3)
-        one = self.trained * (14 if self.zero else 12) + max(0, frozen)
+        one = self.trained * (14 if self.zero else 12)
+        if self.zero.get("zero_stage") == 3:  # it stores the frozen weights too
+            one += 2 * max(0, self.shape.weights - self.trained)
         return int(self.keys["save_total_limit"] * one)
 
 
@@ -146,10 +146,9 @@ def describe_memory(stage: Stage, gpu: float | None) -> Iterator[str]:
         sequence = stage.tokens * stage.shape.cache / tensor_parallel
         least = fixed + _VLLM_SEQUENCES * sequence
         parts["vLLM"] = gpu * keys.get("vllm_gpu_memory_utilization", 0.3) if gpu else least
-        asleep = min(parts["vLLM"], parts["activations"]) * keys.get(
-            "vllm_enable_sleep_mode", False
-        )
-        needed += parts["vLLM"] - asleep
+        needed += parts["vLLM"]
+        if keys.get("vllm_enable_sleep_mode"):  # it frees its memory while training needs it
+            needed -= min(parts["vLLM"], parts["activations"])
     listed = ", ".join(f"{name} {size / GIB:.1f}" for name, size in parts.items() if size)
     yield f"{stage.name}: about {_gib(needed)} on each GPU ({listed})"
     if not gpu:

@@ -35,10 +35,21 @@ def check_settings(recipe: Recipe, processes: int) -> None:
     if recipe.grpo:
         config = _as_one_process(recipe, "grpo", processes)
         check_group_size(recipe.grpo, config.num_generations)
+        _check_tensor_parallel(config, processes)
         if config.eval_strategy != "no":
             raise UserError(
                 "'grpo.eval_strategy' cannot be set: the `eval` stage does the evaluating."
             )
+
+
+def _check_tensor_parallel(config: Any, processes: int) -> None:
+    """TRL would find this only as RL starts, after SFT."""
+    size = config.vllm_tensor_parallel_size
+    if config.use_vllm and config.vllm_mode == "colocate" and processes % size:
+        raise UserError(
+            f"`grpo.vllm_tensor_parallel_size` is {size}, which does not divide {processes} "
+            "process(es). Change one of them."
+        )
 
 
 def check_family(recipe: Recipe) -> None:

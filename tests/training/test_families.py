@@ -104,6 +104,29 @@ def test_weights_that_transformers_does_not_load_are_kept(cli):
             assert torch.equal(exported[name], stored[name])
 
 
+def test_no_trained_weight_of_gpt2_is_taken_for_an_unused_one(cli, trained_logits):
+    tokenizer = new_tokenizer(trl_templates()["qwen3"])
+    config = transformers.GPT2Config(vocab_size=len(tokenizer), n_embd=32, n_layer=1, n_head=2)
+    for part in (tokenizer, transformers.GPT2LMHeadModel(config)):
+        part.save_pretrained("base")
+    as_on_the_hub = {k.removeprefix("transformer."): v for k, v in weights_of("base").items()}
+    save_file(as_on_the_hub, "base/model.safetensors", {"format": "pt"})
+    cli("run", TINY_RECIPE, "--model", "base", *flags(QUICK), "--grpo=null", "--eval=null")
+    exported = transformers.GPT2LMHeadModel.from_pretrained("run/sft/model")
+    torch.testing.assert_close(logits_of(exported), trained_logits[0])
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "qwen3-moe"])
+def test_a_bfloat16_export_gives_the_trained_logits(cli, trained_logits, family):
+    base = save_family(family, "base", torch.bfloat16)
+    keys = QUICK | LORA | {"sft.model_init_kwargs.dtype": "bfloat16", "sft.learning_rate": 0.05}
+    cli("run", TINY_RECIPE, "--model", base, *flags(keys), "--grpo=null", "--eval=null")
+    architecture, [trained] = getattr(transformers, FAMILIES[family].architecture), trained_logits
+    before, after = (logits_of(architecture.from_pretrained(f)) for f in (base, "run/sft/model"))
+    assert {weight.dtype for weight in weights_of("run/sft/model").values()} == {torch.bfloat16}
+    assert (after - trained).norm() < 0.1 * (before - trained).norm()
+
+
 @pytest.mark.parametrize(
     ("model_type", "reason"),
     [
@@ -111,11 +134,12 @@ def test_weights_that_transformers_does_not_load_are_kept(cli):
         ("xlstm", "recurrent state of its own"),
         ("t5", "no decoder-only"),
         ("recurrent_gemma", "transformers backend cannot batch"),
+        ("minimax", "transformers backend cannot batch"),
     ],
 )
 def test_the_dry_run_refuses_a_family_that_cannot_work(cli, model_type, reason):
     transformers.AutoConfig.for_model(model_type).save_pretrained("base")
     new_tokenizer(trl_templates()["qwen3"]).save_pretrained("base")
-    for dry in (["--dry_run"], []):
-        assert reason in cli("run", TINY_RECIPE, "--model", "base", *dry, status=2).err
+    for command, *dry in (["run", "--dry_run"], ["run"], ["prepare"]):
+        assert reason in cli(command, TINY_RECIPE, "--model", "base", *dry, status=2).err
     assert not Path("runs").exists()

@@ -60,6 +60,13 @@ def test_the_dry_run_estimates_every_family(cli, monkeypatch, family):
     assert "sft will not fit in 2.0 GiB" in out and "will not fit on this disk" in out
 
 
+def test_a_family_whose_size_cannot_be_read_is_listed_as_not_checked(cli):
+    save_family("qwen3", "base")
+    AutoConfig.for_model("mamba").save_pretrained("base")
+    out = cli("run", TINY_RECIPE, "--model", "base", "--eval=null", "--dry_run").out
+    assert "memory and disk, for this family" in out.partition("not checked")[2]
+
+
 def test_the_disk_estimate_is_near_a_real_runs_peak(cli, monkeypatch, tmp_path):
     base, sizes = save_family("llama3", "base", hidden_size=256, intermediate_size=1024), []
     save = Trainer._save_checkpoint
