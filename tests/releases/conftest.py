@@ -1,0 +1,10 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def release_1(cli):
+    """Fills the current folder with three recipes and their runs, as commit 27d3e02 left them."""
+    shutil.unpack_archive(Path(__file__).with_name("release_1.tar.xz"))
