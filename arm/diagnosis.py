@@ -38,8 +38,8 @@ def likely_cause(completion: str, truncated: bool) -> str:
         return "the reply is empty. A server may have filtered it, or stop at the wrong token."
     if "<think>" in text or "</think>" in text:
         return (
-            "the model thinks in a block of its own. For a model without ARM's tags, pass "
-            "--lenient; else serve it with its own chat template and no reasoning parser."
+            "the model thinks in a block of its own. Serve it with its own chat template and no "
+            "reasoning parser. To evaluate a model without ARM's tags, use `arm eval --lenient`."
         )
     answered, closing, rest = text.partition(ANSWER_CLOSING)
     if rest and parse(answered + closing).valid:
@@ -48,7 +48,7 @@ def likely_cause(completion: str, truncated: bool) -> str:
         return "replies are cut off. Raise `max_tokens`, or in RL `max_completion_length`."
     if not any(format.closing in text for format in Format):
         return (
-            "the model has not learnt ARM's tags, or is given another prompt than in training. "
-            "For a model without them, pass --lenient."
+            "the model has not learnt ARM's tags in SFT, or is given another prompt than in "
+            "training. To evaluate a model without them, use `arm eval --lenient`."
         )
     return "the tags are out of order. SFT may be too short, or the temperature too high."

@@ -7,6 +7,7 @@ from typing import Any
 
 from arm.backends.protocol import Backend
 from arm.errors import UserError
+from arm.hardware import driver_problem
 
 _CLASSES = {  # imported on demand: each brings a heavy library
     "transformers": "arm.backends.local.TransformersBackend",
@@ -39,6 +40,10 @@ def load_backend(
     backend_class = pkgutil.resolve_name(_CLASSES[name])
     try:
         backend: Backend = backend_class(model, *[base_url] * (name == "openai"), **options)
+    except RuntimeError as error:  # vLLM's own message does not name an old driver
+        if name == "vllm" and (problem := driver_problem()):
+            raise UserError(problem) from error
+        raise
     except TypeError as error:
         if not any(f"'{option}'" in str(error) for option in options):
             raise

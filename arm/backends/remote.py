@@ -39,16 +39,17 @@ class OpenAIBackend:
         self.client, self.extra_body = self.upstream.client, extra_body or {}
         self._prompting: ByTokens | ByMessages = ByMessages(self.upstream, self.extra_body)
         self._may_fall_back = tokenizer is True
-        if tokenizer is True:
-            tokenizer = Path(model, "tokenizer_config.json").is_file() and model
-        if tokenizer:
+        if tokenizer is True and Path(model, "tokenizer_config.json").is_file():
+            tokenizer = model
+        if isinstance(tokenizer, str):
             template_kwargs = self.extra_body.get("chat_template_kwargs") or {}
-            self._prompting = ByTokens(Renderer.load(str(tokenizer)), template_kwargs)
+            self._prompting = ByTokens(Renderer.load(tokenizer), template_kwargs)
         self._turns = asyncio.Semaphore(concurrency)
         self._token_counts: dict[str, int] = {}
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Completion:
-        return await self._in_turn(lambda: self._generate(request, on_text))
+        async with self._turns:
+            return await self._on_either_route(lambda: self._generate(request, on_text))
 
     async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
         async def logprob(prefill: str) -> float:
@@ -61,7 +62,8 @@ class OpenAIBackend:
                 )
             return float(sum(entry["logprob"] for at in scored if at for entry in at.values()))
 
-        return await self._in_turn(lambda: asyncio.gather(*map(logprob, prefills)))
+        async with self._turns:
+            return await self._on_either_route(lambda: asyncio.gather(*map(logprob, prefills)))
 
     async def count_tokens(self, text: str) -> int | None:
         """The texts are answer blocks, which recur."""
@@ -76,18 +78,18 @@ class OpenAIBackend:
     async def close(self) -> None:
         await self.client.close()
 
-    async def _in_turn(self, ask: Callable[[], Awaitable[T]]) -> T:
-        async with self._turns:
-            by_tokens = isinstance(self._prompting, ByTokens)
-            try:
-                return await ask()
-            except NotFound:
-                if not (by_tokens and self._may_fall_back):
-                    raise
-            if isinstance(self._prompting, ByTokens):
-                logger.info("%s has no /completions, so it is sent messages.", self.upstream)
-                self._prompting = ByMessages(self.upstream, self.extra_body)
+    async def _on_either_route(self, ask: Callable[[], Awaitable[T]]) -> T:
+        """By token ids; or by messages from now on, if the server has no route for ids."""
+        by_tokens = isinstance(self._prompting, ByTokens)
+        try:
             return await ask()
+        except NotFound:
+            if not (by_tokens and self._may_fall_back):
+                raise
+        if isinstance(self._prompting, ByTokens):  # another request may have been first
+            logger.info("%s has no /completions, so it is sent messages.", self.upstream)
+            self._prompting = ByMessages(self.upstream, self.extra_body)
+        return await ask()
 
     async def _generate(self, request: Request, on_text: OnText | None) -> Completion:
         prompt = await self._prompting.prompt(request.messages, request.prefill)

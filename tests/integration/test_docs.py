@@ -16,7 +16,7 @@ from tests.fake_server import completion
 from tests.tiny import ARM, ROOT, TINY_RECIPE, results_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS_MORE_THAN_A_CPU = ("qwen2.5", "--base_url")
+NEEDS_MORE_THAN_A_CPU = ("qwen2.5", "smollm2", "--base_url")
 
 
 def steps(page):

@@ -134,7 +134,7 @@ def test_the_shapes_of_a_reply(server, mode, sent, stream):
 @pytest.mark.parametrize(
     ("sent", "cause"),
     [
-        (completion("It is 4."), "pass --lenient"),
+        (completion("It is 4."), "arm eval --lenient"),
         (completion("<COT>\nFirst", "length"), "Raise `max_tokens`"),
         (completion(None), "is empty"),
         (completion("4", reasoning="Hm."), "thinks in a block of its own"),
