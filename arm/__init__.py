@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from arm.formats import Format, parse
     from arm.grading import is_correct
-    from arm.reasoner import Reasoner
-    from arm.rewards import diversity_weights
+    from arm.inference.reasoner import Reasoner
+    from arm.method.formats import Format, parse
+    from arm.method.rewards import diversity_weights
     from arm.training.trainer import AdaGRPOTrainer
 
 __all__ = ["AdaGRPOTrainer", "Format", "Reasoner", "diversity_weights", "is_correct", "parse"]
@@ -22,11 +22,11 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _MODULES = {
     "AdaGRPOTrainer": "arm.training.trainer",
-    "Format": "arm.formats",
-    "Reasoner": "arm.reasoner",
-    "diversity_weights": "arm.rewards",
+    "Format": "arm.method.formats",
+    "Reasoner": "arm.inference.reasoner",
+    "diversity_weights": "arm.method.rewards",
     "is_correct": "arm.grading",
-    "parse": "arm.formats",
+    "parse": "arm.method.formats",
 }
 
 

@@ -23,12 +23,12 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from arm import pipeline
+from arm.config.recipe import Evaluation, load_recipe
 from arm.evaluation import plots
 from arm.evaluation.evaluate import evaluate
 from arm.files import read_json, read_jsonl, write_json
-from arm.formats import Format
-from arm.recipe import Evaluation, load_recipe
+from arm.method.formats import Format
+from arm.run import pipeline
 from arm.tables import Table
 
 OBJECTIVES: dict[str, dict[str, Any]] = {

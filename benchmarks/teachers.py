@@ -13,10 +13,10 @@ from tempfile import TemporaryDirectory
 
 from stub_server import start_stub_server
 
-from arm.chat import as_messages
+from arm.config.recipe import Data
 from arm.data.rationales import Checker
 from arm.data.teachers import Faculty, from_the_data
-from arm.recipe import Data
+from arm.tasks.messages import as_messages
 from arm.tasks.problem import Problem
 
 

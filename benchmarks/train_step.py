@@ -29,10 +29,10 @@ from transformers.cache_utils import DynamicLayer
 from trl import GRPOConfig, GRPOTrainer
 
 import arm
-from arm.chat import Renderer
-from arm.formats import Format, render
+from arm.method.formats import Format, render
+from arm.models.chat import Renderer
 from arm.tables import Table
-from arm.training.scoring import correctness_reward
+from arm.training.reward import correctness_reward
 from arm.training.scratch import save_new_model
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"

@@ -12,8 +12,8 @@ import transformers
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from arm.chat import as_messages
-from arm.formats import TAGS
+from arm.method.formats import TAGS
+from arm.tasks.messages import as_messages
 from tests.tiny import QUESTIONS
 
 TEXT = {

@@ -8,10 +8,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arm import batch, launcher
+from arm.config import batch
+from arm.config.recipe import load_recipe
 from arm.errors import UserError
 from arm.files import digest, read_json, write_json
-from arm.recipe import load_recipe
+from arm.run import launcher
 from tests.tiny import TINY_RECIPE
 
 SIZES = st.integers(1, 24)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from arm.budget import Calibration
-from arm.formats import Format
+from arm.inference.budget import Calibration
+from arm.method.formats import Format
 
 COSTS = [10, 40, 150, 300]
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arm.consensus import Consensus, arbiters_answer
-from arm.formats import Format
+from arm.inference.consensus import Consensus, arbiters_answer
+from arm.method.formats import Format
 
 D, S, C, L = Format
 

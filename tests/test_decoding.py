@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from arm import decoding
+from arm.models import decoding
 
 SMALL = {
     "hidden_size": 32,

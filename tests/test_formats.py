@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import arm
-from arm.formats import TAGS, Format, render, settled_reasoning, split_code
+from arm.method.code import split_code
+from arm.method.formats import TAGS, Format, render, settled_reasoning
 from tests.tiny import ROOT, rows_of
 
 texts = st.text("ab <>/COT\n", min_size=1).filter(

@@ -7,10 +7,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import arm
-from arm.backends.protocol import BackendError, Refused
-from arm.chat import Renderer, as_messages
 from arm.errors import UserError
-from arm.formats import Format
+from arm.method.formats import Format
+from arm.models.backends.protocol import BackendError, Refused
+from arm.models.chat import Renderer
+from arm.tasks.messages import as_messages
 from tests.fake_server import arm_model, completion, failure
 from tests.tiny import QUESTIONS
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from arm.recipe import bundled_recipes, load_recipe
+from arm.config.recipe import bundled_recipes, load_recipe
 from arm.training.config import trl_keys
 from tests.tiny import TINY_RECIPE
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import arm
-from arm import rewards
-from arm.formats import Format
+from arm.method import rewards
+from arm.method.formats import Format
 
 D, S, C, L = Format
 groups = st.lists(st.sampled_from([*Format, None]), min_size=2, max_size=16)

@@ -1,7 +1,8 @@
 import pytest
 
-from arm.formats import Format, parse, render, render_code
-from arm.sandbox import Outcome, executed_answer, run
+from arm.grading.sandbox import Outcome, run
+from arm.method.code import executed_answer, render_code
+from arm.method.formats import Format, parse, render
 
 
 def run_body(body):

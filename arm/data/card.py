@@ -12,8 +12,8 @@ from arm.data.rationales import Worked
 from arm.data.selection import Selection
 from arm.data.teachers import Faculty
 from arm.files import write_json, write_text
-from arm.fingerprints import source_digests
-from arm.formats import Format
+from arm.method.formats import Format
+from arm.store.fingerprints import source_digests
 from arm.tables import Table
 
 # For `datasets`: each config's splits, and the file of each.

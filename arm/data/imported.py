@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from arm.chat import Messages, as_messages, question_text
+from arm.config.recipe import Source
 from arm.errors import UserError
-from arm.formats import Format, parse
 from arm.grading import infer_kind, majority
-from arm.recipe import Source
+from arm.method.formats import Format, parse
 from arm.tasks import convert, read_rows
+from arm.tasks.messages import Messages, as_messages, question_text
 from arm.tasks.problem import (
     Problem,
     find_columns,

@@ -4,13 +4,13 @@ import asyncio
 import logging
 from typing import Any
 
+from arm.config.recipe import Recipe
 from arm.data.card import format_table, make_card, write_card
 from arm.data.selection import Selection
 from arm.data.teachers import Faculty, from_the_data
 from arm.errors import UserError
 from arm.files import digest, write_jsonl
-from arm.recipe import Recipe
-from arm.run_folder import RunFolder
+from arm.store.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 

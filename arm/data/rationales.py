@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from arm.formats import Format, parse
 from arm.grading import is_correct
+from arm.method.formats import Format, parse
 from arm.tasks.problem import Problem
 
 

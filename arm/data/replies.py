@@ -3,11 +3,12 @@
 import ast
 import re
 
-from arm import sandbox
-from arm.backends.protocol import Completion
-from arm.formats import Format, parse, render, render_code, split_code
-from arm.grading import is_correct
-from arm.grading.lenient import lenient_answer, split_thinking
+from arm.grading import is_correct, sandbox
+from arm.grading.lenient import split_thinking
+from arm.method.answers import any_answer
+from arm.method.code import render_code, split_code
+from arm.method.formats import Format, parse, render
+from arm.models.backends.protocol import Completion
 from arm.tasks.problem import Problem
 
 _FENCED = re.compile(r"```[\w ]*\n(.*?)```", re.DOTALL)
@@ -32,7 +33,7 @@ def as_completion(reply: Completion, format: Format, problem: Problem) -> str:
     if format is Format.CODE:
         reasoning, answer = _executed(reasoning)
     else:
-        answer = lenient_answer(text, problem.kind, problem.question)
+        answer = any_answer(text, problem.kind, problem.question)
         if "\n" not in reasoning and is_correct(
             reasoning, problem.answer, problem.kind, problem.question
         ):

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from arm.config.recipe import Recipe, Source
 from arm.data.imported import read_rationales
-from arm.data.original import open_form
+from arm.data.provided import open_form
 from arm.data.rationales import Checker, Worked
 from arm.errors import Unreachable
 from arm.files import digest
-from arm.formats import Format
-from arm.recipe import Recipe, Source
+from arm.method.formats import Format
 from arm.tasks import evaluation_sources, own_completions, problems, recipe_sources, sample
 from arm.tasks.problem import Problem
 

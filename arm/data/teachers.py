@@ -7,15 +7,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from arm.backends import load_backend
-from arm.backends.protocol import Backend
-from arm.data.original import own_short_cot
+from arm.config.recipe import Data, Teacher
+from arm.data.provided import own_short_cot
 from arm.data.rationales import Checker, Worked
 from arm.data.replies import Rejected, as_completion
 from arm.data.tutor import ReplyStore, Tutor
 from arm.errors import UserError
-from arm.formats import Format, render
-from arm.recipe import Data, Teacher
+from arm.method.formats import Format, render
+from arm.models.backends import load_backend
+from arm.models.backends.protocol import Backend
 from arm.tasks.problem import Problem
 
 RETRIES = 8  # the client backs off from half a second to eight, or as `Retry-After` says

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from arm.backends.protocol import Backend, Completion, Refused, Request
+from arm.config.recipe import Teacher
 from arm.data.replies import Rejected
 from arm.errors import UserError
 from arm.files import SCHEMA_VERSION, append_row, digest, open_to_append, read_jsonl
-from arm.formats import Format
-from arm.recipe import Teacher
+from arm.method.formats import Format
+from arm.models.backends.protocol import Backend, Completion, Refused, Request
 from arm.tasks.problem import Problem
 
 _PLACEHOLDER = "{question}"

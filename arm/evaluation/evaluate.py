@@ -10,16 +10,16 @@ from typing import Any
 
 from tqdm import tqdm
 
-from arm.backends.protocol import Refused
+from arm.config.recipe import Evaluation, Generation, Source
 from arm.errors import Unreachable, UserError
 from arm.evaluation.metrics import Result
 from arm.evaluation.output import claim_folder, write_results
 from arm.evaluation.samples import SAMPLES, Sample, graded
 from arm.files import append_row, open_to_append, read_jsonl
-from arm.fingerprints import model_digest, source_digests, without_incidentals
-from arm.modes import Reply
-from arm.reasoner import CALIBRATION_QUESTIONS, Reasoner, in_order
-from arm.recipe import Evaluation, Generation, Source
+from arm.inference.modes import Reply
+from arm.inference.reasoner import CALIBRATION_QUESTIONS, Reasoner, in_order
+from arm.models.backends.protocol import Refused
+from arm.store.fingerprints import model_digest, source_digests, without_incidentals
 from arm.tasks import problems, resolve, sample
 from arm.tasks.problem import Problem
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from arm.evaluation.samples import Sample, Setting, grouped, setting_of
-from arm.formats import Format
 from arm.grading import majority
+from arm.method.formats import Format
 
 Result = dict[str, Any]
 

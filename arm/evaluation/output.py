@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from arm.diagnosis import warn_if_invalid
 from arm.errors import UserError
 from arm.evaluation.metrics import Result, mean_over_tasks, summarise
 from arm.evaluation.report import write_report
 from arm.evaluation.samples import DERIVED, RESULTS, SAMPLES, stored_samples
 from arm.files import changed_keys, read_json, write_json
+from arm.inference.diagnosis import warn_if_invalid
 
 _SETTINGS = "settings.json"
 _REPORT = "report.html"

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arm.evaluation.metrics import Result, mean_over_tasks
-from arm.formats import Format
+from arm.method.formats import Format
 
 FORMAT_COLOURS = dict(zip(Format, ("#009e73", "#56b4e9", "#e69f00", "#cc79a7"), strict=True))
 _MODE_COLOURS = {"adaptive": "#d55e00", "consensus": "#0072b2"} | FORMAT_COLOURS

@@ -8,14 +8,14 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
-from arm.consensus import arbiters_answer
+from arm.config.recipe import Scoring
 from arm.errors import UserError
 from arm.files import read_jsonl
-from arm.formats import parse
 from arm.grading import Verdict, grade, infer_kind
-from arm.grading.lenient import lenient_answer
-from arm.recipe import Scoring
-from arm.sandbox import executed_answer
+from arm.inference.consensus import arbiters_answer
+from arm.method.answers import any_answer
+from arm.method.code import executed_answer
+from arm.method.formats import parse
 
 Sample = dict[str, Any]
 Setting = tuple[str, str, int | None]  # task, mode, token budget
@@ -33,7 +33,7 @@ def graded(row: Sample, scoring: Scoring) -> Sample:
     if row["mode"] == "consensus":
         prediction = prediction or arbiters_answer(row["completion"])
     if scoring.lenient and not prediction and not row.get("truncated"):
-        prediction = lenient_answer(row["completion"], kind, question)
+        prediction = any_answer(row["completion"], kind, question)
     verdict = grade(prediction, row["answer"], kind, question)
     return row | {
         "kind": kind,

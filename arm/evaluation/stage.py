@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from arm.config.recipe import Recipe, Source
 from arm.evaluation.evaluate import evaluate
 from arm.evaluation.output import warn_of_invalid_replies
 from arm.evaluation.samples import RESULTS
 from arm.evaluation.table import results_table
 from arm.files import read_json
-from arm.recipe import Recipe, Source
-from arm.run_folder import RunFolder
+from arm.store.run_folder import RunFolder
 from arm.tasks import held_out_grader
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from arm.evaluation.metrics import Result, mean_over_tasks
 from arm.evaluation.samples import setting_label
-from arm.formats import Format
+from arm.method.formats import Format
 from arm.tables import Table
 
 

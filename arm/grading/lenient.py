@@ -2,7 +2,6 @@
 
 import re
 
-from arm.formats import parse
 from arm.grading.choice import named_letters, options_in
 from arm.grading.wrappers import last_box
 
@@ -19,11 +18,11 @@ def split_thinking(text: str) -> tuple[str, str]:
 
 
 def lenient_answer(text: str, kind: str, question: str) -> str | None:
-    """An answer block, the last box, the last "answer is", or else what the last line offers."""
+    """The last box, the last "answer is", or else what the last line offers."""
     reply = split_thinking(text)[1]
     if not reply:
         return None
-    if marked := parse(reply).answer or last_box(reply):
+    if marked := last_box(reply):
         return marked
     stated = _STATED.findall(reply)
     line: str = re.split(r"(?<=\w\.) (?=[A-Z])", stated[-1])[0] if stated else reply.split("\n")[-1]

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from arm.chat import Messages
-from arm.formats import Format
-from arm.recipe import Mode
+from arm.config.recipe import Mode
+from arm.method.formats import Format
+from arm.tasks.messages import Messages
 
 EFFORTS = {
     "none": Format.DIRECT,

@@ -5,8 +5,8 @@ import time
 import uuid
 from typing import Any
 
-from arm.formats import settled_reasoning
-from arm.modes import Reply
+from arm.inference.modes import Reply
+from arm.method.formats import settled_reasoning
 
 Json = dict[str, Any]
 

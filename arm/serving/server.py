@@ -17,14 +17,14 @@ from pydantic import Field, PositiveInt
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from arm.backends.protocol import BackendError
-from arm.chat import Messages
+from arm.config.recipe import Generation
 from arm.errors import UserError
-from arm.modes import Reply
-from arm.reasoner import Reasoner
-from arm.recipe import Generation
+from arm.inference.modes import Reply
+from arm.inference.reasoner import Reasoner
+from arm.models.backends.protocol import BackendError
 from arm.serving.requests import APIError, ChatRequest, read_request
 from arm.serving.responses import ChatResponse, event
+from arm.tasks.messages import Messages
 
 logger = logging.getLogger(__name__)
 

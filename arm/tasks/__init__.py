@@ -8,12 +8,12 @@ from itertools import chain, tee
 from pathlib import Path
 from typing import Any, TypeVar
 
-from arm.chat import Messages
+from arm.config.recipe import Recipe, Source, validated
 from arm.errors import UserError, unknown
 from arm.files import BUNDLED, digest, read_yaml
 from arm.grading import KINDS, comparison
-from arm.recipe import Recipe, Source, validated
 from arm.tasks import chains, word_problems
+from arm.tasks.messages import Messages
 from arm.tasks.problem import NoAnswer, Problem, has_columns, read_problem, read_prompt
 from arm.tasks.rows import IsHeader, Located, Row, is_data_file, read_file, read_hub
 

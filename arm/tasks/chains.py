@@ -14,7 +14,8 @@ import zlib
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from arm.formats import Format, render, render_code
+from arm.method.code import render_code
+from arm.method.formats import Format, render
 
 MODULUS = 5
 STEPS = {"easy": 1, "medium": 3, "hard": 8}

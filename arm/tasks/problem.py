@@ -5,11 +5,11 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
-from arm.chat import Messages, as_messages, question_text
+from arm.config.recipe import Columns, Source
 from arm.errors import UserError
 from arm.grading import KINDS, infer_kind
 from arm.grading.wrappers import last_box
-from arm.recipe import Columns, Source
+from arm.tasks.messages import Messages, as_messages, question_text
 from arm.tasks.options import gold_letter, read_options, with_options
 from arm.tasks.rows import Row, cell_text, column_key
 

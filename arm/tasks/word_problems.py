@@ -13,12 +13,12 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import combinations
 
-from arm.chat import as_messages
+from arm.config.recipe import Source
 from arm.errors import UserError
 from arm.files import digest
-from arm.formats import Format, render
-from arm.recipe import Source
+from arm.method.formats import Format, render
 from arm.tasks import equations
+from arm.tasks.messages import as_messages
 from arm.tasks.problem import Problem, question_key
 from arm.tasks.rows import Row, cell_text, read_file
 

@@ -10,10 +10,10 @@ from peft import LoraConfig
 from pydantic import TypeAdapter, ValidationError
 from trl import GRPOConfig, SFTConfig
 
-from arm import hardware
-from arm.backends import vllm_is_usable
+from arm.config.recipe import Recipe, Training
 from arm.errors import UserError, unknown
-from arm.recipe import Recipe, Training
+from arm.models import hardware
+from arm.models.backends import vllm_is_usable
 from arm.training import ranks
 
 CONFIGS: dict[str, Any] = {"sft": SFTConfig, "grpo": GRPOConfig}

@@ -13,11 +13,11 @@ from transformers import GenerationConfig
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 
-from arm.chat import Renderer
+from arm.config.recipe import Recipe
 from arm.errors import UserError
 from arm.files import write_text
-from arm.formats import Format
-from arm.recipe import Recipe
+from arm.method.formats import Format
+from arm.models.chat import Renderer
 from arm.training.merge import merged_model
 
 # vLLM will not load a multimodal model without these, even for text.

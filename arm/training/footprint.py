@@ -13,10 +13,10 @@ from typing import Any
 import torch
 import yaml
 
-from arm import batch, launcher
-from arm.decoding import context_length, layer_kinds
-from arm.families import model_class
-from arm.recipe import Recipe
+from arm.config import batch
+from arm.config.recipe import Recipe, accelerate_config
+from arm.models.decoding import context_length, layer_kinds
+from arm.models.families import model_class
 from arm.training.config import trl_keys
 
 GIB = 2**30
@@ -73,7 +73,7 @@ class Stage:
     def zero(self) -> dict[str, Any]:
         if not self.recipe.accelerate:
             return {}
-        config = yaml.safe_load(launcher.accelerate_config(self.recipe.accelerate).read_bytes())
+        config = yaml.safe_load(accelerate_config(self.recipe.accelerate).read_bytes())
         return config.get("deepspeed_config") or {}
 
     @property
@@ -100,7 +100,7 @@ class Stage:
 
     def gpu_bytes(self) -> dict[str, float]:
         """On each GPU, vLLM aside."""
-        zero, processes = self.zero, launcher.process_count(self.recipe)
+        zero, processes = self.zero, self.recipe.num_processes or 1
         level = zero.get("zero_stage", 0)
 
         def share(from_level: int, offload: str = "") -> float:

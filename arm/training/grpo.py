@@ -8,16 +8,16 @@ from typing import Any
 from datasets import Dataset
 from transformers import AutoConfig
 
-from arm.chat import Renderer
-from arm.decoding import context_length
-from arm.diagnosis import warn_if_invalid
+from arm.config.recipe import Objective, Recipe
 from arm.errors import UserError
 from arm.files import read_jsonl
-from arm.recipe import Objective, Recipe
-from arm.run_folder import RunFolder
+from arm.inference.diagnosis import warn_if_invalid
+from arm.models.chat import Renderer
+from arm.models.decoding import context_length
+from arm.store.run_folder import RunFolder
 from arm.training.config import build_config, lora_config, trl_keys
 from arm.training.export import export, model_card
-from arm.training.fit import fit
+from arm.training.resumable import fit
 from arm.training.sft import Rows
 from arm.training.trainer import AdaGRPOTrainer
 

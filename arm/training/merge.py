@@ -14,7 +14,7 @@ from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import AutoConfig
 
-from arm.families import model_class
+from arm.models.families import model_class
 
 
 def merged_model(start: str, adapter: Path, **loading: Any) -> Any:

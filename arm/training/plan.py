@@ -10,15 +10,15 @@ from typing import Any
 
 from transformers import AutoConfig
 
-from arm import families
-from arm.backends import vllm_is_usable
-from arm.chat import Renderer
-from arm.decoding import context_length
+from arm.config.recipe import Recipe
 from arm.errors import UserError
-from arm.recipe import Recipe
+from arm.models import families
+from arm.models.backends import vllm_is_usable
+from arm.models.chat import Renderer
+from arm.models.decoding import context_length
 from arm.training.config import build_config, check_keys, lora_config, trl_keys
 from arm.training.grpo import completion_limit, questions_per_step, schedule, short_prompts
-from arm.training.scoring import check_group_size
+from arm.training.reward import check_group_size
 from arm.training.scratch import new_config, new_renderer
 from arm.training.sft import Rows, length_limit, tokenize
 

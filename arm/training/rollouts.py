@@ -16,8 +16,8 @@ from transformers import (
 from trl.models import unwrap_model_for_generation
 from trl.models.utils import disable_gradient_checkpointing
 
-from arm import decoding
 from arm.errors import UserError
+from arm.models import decoding
 
 Ids = list[list[int]]
 # What TRL expects of a turn: completions, their log-probabilities under vLLM, and top-k sets.

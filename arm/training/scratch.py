@@ -12,8 +12,8 @@ from transformers import (
     set_seed,
 )
 
-from arm.chat import Renderer
 from arm.errors import unknown
+from arm.models.chat import Renderer
 
 _END = "<|end|>"
 _VOCABULARY = 512

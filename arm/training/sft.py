@@ -9,16 +9,16 @@ from datasets import Dataset
 from transformers import AutoConfig
 from trl import SFTTrainer
 
-from arm.chat import Renderer
-from arm.decoding import context_length
+from arm.config.recipe import Recipe
 from arm.errors import UserError
 from arm.files import read_jsonl
-from arm.launcher import is_main_rank
-from arm.recipe import Recipe
-from arm.run_folder import RunFolder
+from arm.models.chat import Renderer
+from arm.models.decoding import context_length
+from arm.models.hardware import is_main_rank
+from arm.store.run_folder import RunFolder
 from arm.training.config import build_config, lora_config, trl_keys
 from arm.training.export import export, model_card
-from arm.training.fit import fit
+from arm.training.resumable import fit
 from arm.training.scratch import save_new_model
 
 logger = logging.getLogger(__name__)

@@ -14,12 +14,12 @@ from accelerate.utils import gather_object
 from transformers import set_seed
 from trl import GRPOTrainer
 
-from arm.chat import Renderer
-from arm.formats import Format, parse
-from arm.recipe import Objective, validated
-from arm.rewards import cosine_decay
+from arm.config.recipe import Objective, validated
+from arm.method.formats import Format, parse
+from arm.method.rewards import cosine_decay
+from arm.models.chat import Renderer
 from arm.training import padding, ranks, rollouts
-from arm.training.scoring import (
+from arm.training.reward import (
     Rollout,
     Scores,
     check_group_size,

@@ -5,9 +5,9 @@ import pytest
 import yaml
 from datasets import load_dataset
 
-from arm.data.original import open_form, own_short_cot
-from arm.formats import Format, parse, render
-from arm.recipe import Source
+from arm.config.recipe import Source
+from arm.data.provided import open_form, own_short_cot
+from arm.method.formats import Format, parse, render
 from arm.tasks import problems
 from arm.tasks.problem import read_problem
 from tests.tiny import jsonl, rows_of

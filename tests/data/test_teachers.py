@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from arm.backends.protocol import Completion
-from arm.chat import as_messages
 from arm.data.replies import Rejected, as_completion
-from arm.formats import Format, parse, render
+from arm.method.formats import Format, parse, render
+from arm.models.backends.protocol import Completion
+from arm.tasks.messages import as_messages
 from arm.tasks.problem import Problem
 from tests.fake_server import completion, failure
 from tests.tiny import ARM, jsonl, rows_of

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import arm
 from arm.errors import UserError
 from arm.grading import KINDS, Verdict, grade, infer_kind, majority
-from arm.grading.lenient import lenient_answer
+from arm.method.answers import any_answer
 from tests.tiny import ROOT, rows_of
 
 MILK = "Where is milk kept cold?\n(A)oven  (B)refrigerator  (C)desk drawer  (D)a garden"
@@ -172,4 +172,4 @@ def test_majority_is_by_equivalence_and_ignores_missing_answers():
     ],
 )
 def test_lenient_extraction(text, kind, expected):
-    assert lenient_answer(text, kind, MILK) == expected
+    assert any_answer(text, kind, MILK) == expected

@@ -5,8 +5,8 @@ import sys
 import torch
 import vllm._custom_ops
 
-from arm import launcher
 from arm.cli import main
+from arm.run import launcher
 
 if __name__ == "__main__":
     if not torch.cuda.is_available():

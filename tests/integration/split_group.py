@@ -8,9 +8,10 @@ from pathlib import Path
 from datasets import Dataset
 
 import arm.training.rollouts
-from arm.chat import Renderer, as_messages
-from arm.formats import Format, render
-from arm.recipe import load_recipe
+from arm.config.recipe import load_recipe
+from arm.method.formats import Format, render
+from arm.models.chat import Renderer
+from arm.tasks.messages import as_messages
 from arm.training.config import build_config, trl_keys
 from tests.tiny import TINY_RECIPE
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from arm.recipe import Recipe, Source, Teacher, overridden
+from arm.config.recipe import Recipe, Source, Teacher, overridden
 from arm.tasks import chains
 from tests.fake_server import completion
 from tests.tiny import ARM, ROOT, TINY_RECIPE, results_of

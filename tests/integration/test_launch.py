@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from arm.recipe import load_recipe
+from arm.config.recipe import load_recipe
 from tests.tiny import ROOT, TINY_RECIPE, weight_gap
 
 RECORDING_ARM = 'echo "$1 on $CUDA_VISIBLE_DEVICES" >> "$CALLS"; mkdir -p "$4"'

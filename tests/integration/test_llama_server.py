@@ -9,9 +9,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import arm
-from arm.chat import Renderer, as_messages
 from arm.errors import UserError
-from arm.formats import Format
+from arm.method.formats import Format
+from arm.models.chat import Renderer
+from arm.tasks.messages import as_messages
 from tests.families import TEXT, save_family, trl_templates
 
 gguf = pytest.importorskip("gguf")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM
 
-from arm.recipe import bundled_recipes, load_recipe
+from arm.config.recipe import bundled_recipes, load_recipe
 from tests.tiny import (
     TINY_RECIPE,
     Killed,

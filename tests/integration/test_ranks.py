@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from arm.launcher import accelerate_command
+from arm.run.launcher import accelerate_command
 from tests.families import save_family
 from tests.tiny import ARM, ROOT, TINY_RECIPE, Killed, flags, kill_while_saving, rows_of, weight_gap
 

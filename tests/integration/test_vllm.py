@@ -15,9 +15,9 @@ import pytest
 import torch
 
 import arm
-from arm.chat import as_messages
 from arm.errors import UserError
-from arm.formats import Format
+from arm.method.formats import Format
+from arm.tasks.messages import as_messages
 from tests.families import save_family
 from tests.tiny import ARM, QUESTIONS, ROOT, TINY_RECIPE, rows_of
 

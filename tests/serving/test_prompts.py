@@ -6,9 +6,10 @@ import pytest
 from jinja2 import TemplateError
 
 import arm
-from arm.chat import Renderer, as_messages
 from arm.errors import UserError
-from arm.formats import Format, render
+from arm.method.formats import Format, render
+from arm.models.chat import Renderer
+from arm.tasks.messages import as_messages
 from tests.fake_server import completion, failure
 from tests.families import FAMILIES, new_tokenizer, save_family, trl_templates
 from tests.tiny import QUESTIONS

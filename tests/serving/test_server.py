@@ -10,9 +10,9 @@ import pytest
 import uvicorn
 
 import arm
-from arm.chat import as_messages
-from arm.formats import Format
+from arm.method.formats import Format
 from arm.serving.server import ServerSettings, create_app
+from arm.tasks.messages import as_messages
 from tests.fake_server import FakeServer, arm_model, completion
 from tests.tiny import QUESTIONS
 

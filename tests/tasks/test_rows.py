@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from arm.config.recipe import Source
 from arm.errors import UserError
-from arm.recipe import Source
 from arm.tasks import problems, rows
 
 EXPECTED = [("Who, me?", "007"), ("Line\nbreak", "1.10"), ("Café", "NA")]

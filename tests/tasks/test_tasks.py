@@ -3,10 +3,11 @@ from operator import attrgetter
 import pytest
 
 import arm
-from arm import sandbox
+from arm.config.recipe import Source
 from arm.errors import UserError
-from arm.formats import Format, split_code
-from arm.recipe import Source
+from arm.grading import sandbox
+from arm.method.code import split_code
+from arm.method.formats import Format
 from arm.tasks import chains, problems, resolve, sample
 from tests.tiny import jsonl
 

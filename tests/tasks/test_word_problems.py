@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import arm
-from arm import sandbox
+from arm.config.recipe import Source
 from arm.errors import UserError
-from arm.formats import Format, split_code
-from arm.recipe import Source
+from arm.grading import sandbox
+from arm.method.code import split_code
+from arm.method.formats import Format
 from arm.tasks import equations, problems, resolve, word_problems
 from tests.tiny import rows_of
 

@@ -9,9 +9,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import arm
-from arm.chat import Renderer, as_messages
-from arm.formats import Format
-from arm.recipe import MODES
+from arm.config.recipe import MODES
+from arm.method.formats import Format
+from arm.models.chat import Renderer
+from arm.tasks.messages import as_messages
 from arm.training import export, grpo, sft
 from tests.families import FAMILIES, new_tokenizer, save_family, trl_templates
 from tests.tiny import QUESTIONS, TINY_RECIPE, flags, results_of

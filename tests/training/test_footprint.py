@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from transformers import AutoConfig, Trainer
 
-from arm.recipe import load_recipe
+from arm.config.recipe import load_recipe
 from arm.training import footprint
 from tests.families import FAMILIES, save_family
 from tests.tiny import TINY_RECIPE
@@ -54,7 +54,7 @@ def test_what_does_not_fit_comes_with_what_to_change():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_dry_run_estimates_every_family(cli, monkeypatch, family):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
-    monkeypatch.setattr("arm.hardware.gpu_bytes", lambda: None)
+    monkeypatch.setattr("arm.models.hardware.gpu_bytes", lambda: None)
     base = save_family(family, "base")
     out = cli("run", TINY_RECIPE, "--model", base, "--gpu_memory", 2, "--dry_run").out
     assert "sft will not fit in 2.0 GiB" in out and "will not fit on this disk" in out

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
-from arm import hardware
-from arm.recipe import load_recipe
+from arm.config.recipe import load_recipe
+from arm.models import hardware
 from arm.training.config import trl_keys
 from arm.training.merge import merged_model, round_at_random
 from tests.families import save_family

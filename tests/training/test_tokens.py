@@ -10,9 +10,10 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import arm
-from arm.chat import Renderer, as_messages
 from arm.errors import UserError
-from arm.formats import Format, render
+from arm.method.formats import Format, render
+from arm.models.chat import Renderer
+from arm.tasks.messages import as_messages
 from arm.training.sft import tokenize
 from tests.tiny import QUESTIONS, TINY_RECIPE, grpo_config, rl_dataset, rows_of
 

@@ -8,10 +8,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 from trl import GRPOTrainer
 
 import arm
-from arm.chat import Renderer, as_messages
-from arm.decoding import continuation_logprobs
-from arm.formats import Format, render
-from arm.training.scoring import correctness_reward
+from arm.method.formats import Format, render
+from arm.models.chat import Renderer
+from arm.models.decoding import continuation_logprobs
+from arm.tasks.messages import as_messages
+from arm.training.reward import correctness_reward
 from tests.tiny import QUESTIONS, grpo_config, rl_dataset
 
 D, S, C, L = Format

@@ -1,0 +1,257 @@
+"""The `arm` command. It parses the arguments before it imports anything slow."""
+
+import argparse
+import io
+import logging
+import os
+import re
+import sys
+
+from arm.errors import UserError
+from arm.tables import printable
+
+_MODES = "adaptive, consensus, direct, short_cot, code or long_cot"
+_OVERRIDES = "Any recipe key is a flag too: --seed 1, --output_dir DIR, --grpo.objective grpo."
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser, subcommands = _parsers()
+    words, overrides = sys.argv[1:] if argv is None else argv, dict[str, str]()
+    if words and words[0] in subcommands:
+        words, overrides = _split_overrides(words, subcommands[words[0]])
+    arguments = vars(parser.parse_args(words))
+    command = arguments.pop("command", None)
+    if command is None:
+        parser.print_help()
+        return
+
+    _set_up_output()
+    sys.path.append("")  # a grader's dotted path may name a file in the current folder
+    try:
+        from arm.cli import commands
+
+        commands.dispatch(command, arguments, overrides)
+    except (UserError, PermissionError, NotADirectoryError, FileExistsError) as error:
+        parser.exit(2, f"arm {command}: {printable(str(error))}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "\nInterrupted. A run or an evaluation resumes if you start it again.\n")
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = argparse.ArgumentParser(
+        prog="arm",
+        description="Teach a language model to spend reasoning tokens only where they pay.",
+        epilog="example: arm run demo",
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str, example: str, note: str = "") -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.\n{note}",
+            epilog=f"example:\n  arm {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+
+    for name, summary, example in (
+        (
+            "run",
+            "run every stage of a recipe; run again, it resumes",
+            "demo --seed 1 --output_dir runs/seed1",
+        ),
+        (
+            "prepare",
+            "build the four-format SFT set and the RL questions",
+            "own-data --data.questions mine.csv --dry_run",
+        ),
+        ("sft", "teach the four formats", "demo --sft.learning_rate 1e-3"),
+        ("grpo", "train the choice of format", "demo --grpo.objective routed"),
+    ):
+        stage = command(name, summary, example, _OVERRIDES)
+        stage.add_argument(
+            "recipe", metavar="RECIPE", help="a name from `arm recipes`, or a YAML file"
+        )
+        _add_run_flags(stage)
+
+    evaluate = command(
+        "eval",
+        "measure accuracy, tokens and format shares",
+        "--model runs/demo/model --tasks chains --modes adaptive,long_cot --limit 100",
+        "Give a recipe to evaluate its run, or --model and --tasks.",
+    )
+    evaluate.add_argument("recipe", metavar="RECIPE", nargs="?")
+    evaluate.add_argument(
+        "--tasks", nargs="+", help="bundled tasks or suites, task YAML, data files or Hub ids"
+    )
+    evaluate.add_argument("--modes", "--mode", nargs="+", help=_MODES)
+    evaluate.add_argument("--k", help="samples of each question (1)")
+    evaluate.add_argument("--limit", help="at most this many questions of each task")
+    evaluate.add_argument(
+        "--token_budget",
+        nargs="+",
+        metavar="N",
+        help="mean tokens a question; several make a sweep",
+    )
+    evaluate.add_argument("--data_dir", help="a local copy of the benchmarks, in place of the Hub")
+    _add_generation_flags(evaluate, model_required=False)
+    _add_scoring_flags(evaluate)
+    _add_run_flags(evaluate)
+
+    generate = command(
+        "generate",
+        "answer a question, or a file of them",
+        "--model runs/demo/model 'Start a=3 b+1 c-2 d+4 ?'",
+    )
+    generate.add_argument(
+        "question", metavar="QUESTION", help="text, or a data file or .txt of questions"
+    )
+    generate.add_argument("--mode", help=_MODES)
+    generate.add_argument(
+        "--token_budget", type=_positive, metavar="N", help="mean tokens a question"
+    )
+    generate.add_argument(
+        "--calibration", metavar="TASK", help="questions to calibrate a budget on"
+    )
+    generate.add_argument(
+        "--json", dest="as_json", action="store_true", help="print JSON lines, as for a file"
+    )
+    _add_generation_flags(generate)
+
+    score = command(
+        "score",
+        "grade stored completions, with no model",
+        "runs/demo/eval/samples.jsonl --output_dir runs/regraded",
+    )
+    score.add_argument("file", metavar="FILE", help="rows of question, answer and completion")
+    _add_scoring_flags(score)
+    _add_consensus_flags(score)
+    _add_output_flags(score)
+
+    compare = command(
+        "compare", "compare evaluations, question by question", "runs/demo/eval_sft runs/demo/eval"
+    )
+    compare.add_argument("baseline", metavar="DIR", help="the baseline's evaluation or run folder")
+    compare.add_argument("others", metavar="DIR", nargs="+")
+    compare.add_argument(
+        "--baseline_mode", metavar="MODE", help="compare every mode with this one of the baseline's"
+    )
+    compare.add_argument(
+        "--json", dest="as_json", action="store_true", help="print JSON in place of a table"
+    )
+
+    serve = command(
+        "serve", "serve a model to any OpenAI client", "--model runs/demo/model --port 8080"
+    )
+    serve.add_argument("--host", help="the address to listen on (127.0.0.1)")
+    serve.add_argument("--port", help="(8080)")
+    serve.add_argument("--api_key", help="the key that clients must send; or set ARM_API_KEY")
+    serve.add_argument("--max_requests", help="running and waiting, before 429 (256)")
+    serve.add_argument("--max_body_bytes", help="before 413 (1048576)")
+    serve.add_argument(
+        "--calibration", metavar="TASK", help="questions to calibrate token budgets on"
+    )
+    serve.add_argument(
+        "--token_budget", metavar="N", help="the budget of requests that name no mode"
+    )
+    _add_generation_flags(serve)
+
+    recipes = command(
+        "recipes", "list the bundled recipes, or print one to copy", "own-data > mine.yaml"
+    )
+    recipes.add_argument("name", metavar="NAME", nargs="?")
+    return parser, commands.choices
+
+
+def _add_output_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output_dir", metavar="DIR", help="where to write (under runs/)")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace what other settings made there"
+    )
+
+
+def _add_run_flags(parser: argparse.ArgumentParser) -> None:
+    _add_output_flags(parser)
+    parser.add_argument(
+        "--dry_run", action="store_true", help="validate and print the plan, without weights"
+    )
+
+
+def _add_generation_flags(parser: argparse.ArgumentParser, model_required: bool = True) -> None:
+    group = parser.add_argument_group("generation")
+    group.add_argument(
+        "--model", required=model_required, help="a folder, a Hub id, or a name at --base_url"
+    )
+    group.add_argument(
+        "--backend",
+        help="auto, transformers, vllm or openai; set its options as --backend_options.KEY",
+    )
+    group.add_argument(
+        "--base_url",
+        metavar="URL",
+        help="an OpenAI-compatible server, such as http://127.0.0.1:8000/v1",
+    )
+    group.add_argument("--system_prompt", metavar="TEXT")
+    group.add_argument("--temperature", help="(0.7)")
+    group.add_argument("--top_p", help="(1.0)")
+    group.add_argument("--max_tokens", help="of one completion (4096)")
+    group.add_argument("--seed")
+    _add_consensus_flags(parser)
+
+
+def _add_consensus_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--voters", nargs="+", help="of consensus (direct,short_cot,code)")
+    parser.add_argument(
+        "--full_consensus", action="store_true", help="ask every voter, as the paper does"
+    )
+    parser.add_argument(
+        "--run_code",
+        action="store_true",
+        help="run Code replies in the sandbox, and use their result",
+    )
+
+
+def _add_scoring_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--kind", help="choice, math, text, or the dotted path of your own grader")
+    parser.add_argument(
+        "--lenient", action="store_true", help="find answers without tags, for a baseline model"
+    )
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _split_overrides(
+    argv: list[str], parser: argparse.ArgumentParser
+) -> tuple[list[str], dict[str, str]]:
+    """Take out each `--key value` that the command does not declare. A bare `--key` is true."""
+    words: list[str] = []
+    overrides: dict[str, str] = {}
+    waiting = None
+    for word in argv:
+        word = re.sub(r"(?<=^--)\w[\w.-]*", lambda name: name[0].replace("-", "_"), word)
+        flag = re.fullmatch(r"--(\w[\w.]*)(?:=(.*))?", word, re.DOTALL)
+        if flag and f"--{flag[1]}" not in parser._option_string_actions:
+            overrides[flag[1]] = "true" if flag[2] is None else flag[2]
+            waiting = flag[1] if flag[2] is None else None
+            continue
+        if waiting and not flag:
+            overrides[waiting] = word
+        else:
+            words.append(word)
+        waiting = None
+    return words, overrides
+
+
+def _set_up_output() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # stdout is for results
+    logger = logging.getLogger("arm")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

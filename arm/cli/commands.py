@@ -1,0 +1,189 @@
+"""What each command does with its arguments. Each imports only the stage that it needs."""
+
+import json
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from arm.config.recipe import (
+    Evaluation,
+    Recipe,
+    Scoring,
+    Source,
+    bundled_recipes,
+    check_mode,
+    load_recipe,
+    overridden,
+    recipe_path,
+    validated,
+)
+from arm.errors import UserError
+from arm.files import SCHEMA_VERSION, digest, parse_yaml
+from arm.inference.diagnosis import warn_if_invalid
+from arm.inference.reasoner import Reasoner
+from arm.store.fingerprints import source_digests
+from arm.tables import printable
+from arm.tasks import prompts, resolve
+from arm.tasks.messages import Messages, as_messages, question_text
+from arm.tasks.rows import is_data_file
+
+logger = logging.getLogger(__name__)
+Arguments = dict[str, Any]
+
+_TEXT_KEYS = ("system_prompt", "output_dir", "data_dir")
+
+
+def dispatch(command: str, arguments: Arguments, overrides: dict[str, str]) -> None:
+    for key in ("tasks", "modes", "voters", "token_budget"):  # `a b` and `a,b` alike
+        if isinstance(arguments.get(key), list):
+            arguments[key] = [item for word in arguments[key] for item in word.split(",") if item]
+    values = {key: _flag_value(key, text) for key, text in overrides.items()}
+    if "recipe" in arguments:
+        _run_recipe(command, values, **arguments)
+    elif command in ("compare", "recipes") and values:
+        raise UserError(f"Unknown flag '--{next(iter(values))}'.")
+    else:
+        _COMMANDS[command](**overridden(arguments, values))
+
+
+def _flag_value(key: str, text: str) -> Any:
+    """A flag's value is read as YAML, unless its key takes free text."""
+    return text if key.endswith(_TEXT_KEYS) and text != "null" else parse_yaml(text, f"--{key}")
+
+
+def _run_recipe(
+    command: str,
+    overrides: Arguments,
+    recipe: str,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    **flags: Any,
+) -> None:
+    keys = {key if key in Recipe.model_fields else f"eval.{key}": flags[key] for key in flags}
+    loaded = load_recipe(recipe, keys | overrides)
+    if dry_run:
+        from arm.run.dry_run import dry_run as run
+    else:
+        from arm.run.pipeline import run
+    run(loaded, None if command == "run" else [command], overwrite)
+
+
+def _evaluate(
+    model: str | None = None,
+    output_dir: str | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    **keys: Any,
+) -> None:
+    from arm.evaluation.evaluate import describe, evaluate
+
+    if model is None:
+        raise UserError("Give a recipe, or --model and --tasks.")
+    settings = validated(Evaluation, keys)
+    folder = Path(output_dir or f"runs/eval-{digest([model, keys])[:8]}")
+    if dry_run:
+        print(*describe(settings), f"folder {folder}", f"not checked: the model {model}", sep="\n")
+    else:
+        _show(evaluate(model, settings, folder, overwrite), folder)
+
+
+def _score(file: str, output_dir: str | None = None, overwrite: bool = False, **keys: Any) -> None:
+    from arm.evaluation.regrade import score
+
+    settings, content = validated(Scoring, keys), source_digests([Source(path=file)])
+    folder = Path(output_dir or f"runs/score-{digest([content, keys])[:8]}")
+    _show(score(file, settings, folder, overwrite), folder)
+
+
+def _show(results: list[dict[str, Any]], folder: Path) -> None:
+    from arm.evaluation.output import warn_of_invalid_replies
+    from arm.evaluation.table import results_table
+
+    print(results_table(results))
+    logger.info("Report: %s", folder / "report.html")
+    warn_of_invalid_replies(folder)
+
+
+def _compare(
+    baseline: str, others: list[str], baseline_mode: str | None = None, as_json: bool = False
+) -> None:
+    from arm.evaluation.compare import compare
+    from arm.evaluation.table import comparison_table
+
+    found = {other: compare(Path(baseline), Path(other), baseline_mode) for other in others}
+    if as_json:
+        rows = [row for rows in found.values() for row in rows]
+        print(json.dumps({"schema_version": SCHEMA_VERSION, "comparisons": rows}, indent=2))
+    else:
+        for other, rows in found.items():
+            print(f"{other} against {baseline}\n{comparison_table(rows)}\n")
+
+
+def _generate(
+    question: str,
+    model: str,
+    mode: str = "adaptive",
+    token_budget: int | None = None,
+    calibration: str | None = None,
+    as_json: bool = False,
+    **keys: Any,
+) -> None:
+    check_mode(mode)
+    from_file = _names_a_file(question)
+    questions = _questions(question) if from_file else [as_messages(question)]
+    with Reasoner(model, **keys) as reasoner:
+        if calibration:
+            reasoner.calibrate(_questions(calibration))
+        replies = reasoner.answer(questions, mode, token_budget)
+    for asked, reply in zip(questions, replies, strict=True):
+        if as_json or from_file:
+            print(json.dumps({"question": question_text(asked), "mode": mode, **asdict(reply)}))
+        else:
+            print(printable(reply.completion))
+            notes = [reply.format or "no format", f"{reply.tokens} tokens"]
+            notes += ["cut off"] * reply.truncated + ["invalid layout"] * (not reply.valid)
+            logger.info("Answer: %s (%s)", printable(reply.answer or "none"), ", ".join(notes))
+    if from_file:
+        warn_if_invalid((reply.completion, reply.truncated) for reply in replies)
+
+
+def _serve(model: str, calibration: str | None = None, **keys: Any) -> None:
+    try:
+        from arm.serving.server import ServerSettings, serve
+    except ModuleNotFoundError as error:
+        raise UserError(f"Serving needs {error.name}: install the `serve` extra.") from error
+
+    serve(model, validated(ServerSettings, keys), _questions(calibration) if calibration else [])
+
+
+def _recipes(name: str | None = None) -> None:
+    if name:
+        print(recipe_path(name).read_text(encoding="utf-8"), end="")
+        return
+    for bundled, path in bundled_recipes().items():
+        summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        print(f"{bundled:<20}{summary}")
+
+
+def _names_a_file(text: str) -> bool:
+    """A question may end like a file's name, but then it has spaces and is no file."""
+    if "\n" in text or len(text.encode(errors="replace")) > 255:
+        return False
+    return Path(text).is_file() or (is_data_file(text) and not re.search(r"\s", text))
+
+
+def _questions(path: str) -> list[Messages]:
+    return [prompt for source in resolve([Source(path=path)], "test") for prompt in prompts(source)]
+
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "eval": _evaluate,
+    "generate": _generate,
+    "score": _score,
+    "compare": _compare,
+    "serve": _serve,
+    "recipes": _recipes,
+}

@@ -1,0 +1,1 @@
+"""The recipe: validated settings, read without torch."""

@@ -1,0 +1,362 @@
+"""Validated settings. Nothing here imports torch; `training` checks the keys that go to TRL."""
+
+import logging
+import math
+from collections.abc import Container
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
+
+from arm.config import batch
+from arm.errors import UserError, unknown
+from arm.files import BUNDLED, read_yaml
+from arm.method.formats import PAPER_VOTERS, Format
+
+MODES = ("adaptive", "consensus", *(format.value for format in Format))
+
+_VLLM_OPTIONS = {"data_parallel_size", "tensor_parallel_size", "max_model_len"}
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+S = TypeVar("S", bound=BaseModel)
+
+
+def check_mode(mode: str) -> str:
+    if mode not in MODES:
+        raise unknown("mode", mode, MODES)
+    return str(mode)
+
+
+def _as_list(value: Any) -> Any:
+    """One item, or `a,b` as typed in a flag, stands for a list."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _check_voters(voters: list[Format]) -> list[Format]:
+    if len(set(voters)) < max(2, len(voters)) or Format.LONG_COT in voters:
+        raise ValueError("name two or three of direct, short_cot and code")
+    return voters
+
+
+Many = Annotated[list[T], BeforeValidator(_as_list)]
+Mode = Annotated[str, AfterValidator(check_mode)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class Columns(Settings):
+    """Which columns hold what. Usual names are found without this."""
+
+    question: Many[str] = []  # several are joined by a space
+    answer: str | None = None
+    solution: str | None = None  # worked, with the gold in its last box; instead of `answer`
+    index: str | None = None  # the right option's number, from 0; instead of `answer`
+    options: Many[str] = []  # one column with all options, or a column for each
+    rationale: str | None = None
+    id: str | None = None
+
+
+class Source(Settings):
+    """Where rows come from. A bare string is the `path`."""
+
+    path: str  # a bundled task (`gsm8k`, `gsm8k:train`), a task file, a data file, a URL, a Hub id
+    name: str | None = None
+    config: Many[str] = []
+    split: str | None = None
+    columns: Columns = Columns()
+    kind: str | None = None
+    difficulty: str | None = None
+    system_prompt: str | None = None
+    limit: PositiveInt | None = None
+    open_form: bool = False
+    skip_unanswered: bool | None = None  # by default, in data that the user cannot mend
+    layout: Literal["word_problems"] | None = None  # `path` is a folder or URL of several files
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": str(value)} if isinstance(value, str | Path) else value
+
+
+class Teacher(Settings):
+    model: str
+    base_url: str | None = None  # without it, a local model
+    api_key_env: str = "OPENAI_API_KEY"
+    prompt: Path | None = None
+    max_tokens: PositiveInt = 4096
+    temperature: float = Field(default=0.7, ge=0)
+    timeout: PositiveFloat = 600
+    extra_body: dict[str, Any] = {}
+    backend_options: dict[str, Any] = {}  # of a local model
+
+    def prompt_file(self, format: Format) -> Path:
+        return self.prompt or BUNDLED / "data_prep" / "prompts" / f"{format}.txt"
+
+
+class Teachers(Settings):
+    default: Teacher | None = None
+    short_cot: Teacher | None = None
+    code: Teacher | None = None
+    long_cot: Teacher | None = None
+
+    def of(self, format: Format) -> Teacher | None:
+        return None if format is Format.DIRECT else getattr(self, format) or self.default
+
+
+class Shares(Settings):
+    sft: Share = 0.4
+    rl: Share = 0.5
+    test: Share = 0.1
+
+    @model_validator(mode="after")
+    def _add_up(self) -> Self:
+        if abs(self.sft + self.rl + self.test - 1) > 1e-6:
+            raise ValueError("sft, rl and test must add up to 1")
+        return self
+
+
+class Data(Settings):
+    questions: Many[Source] = []  # divided among SFT, RL and the test by `shares`
+    shares: Shares = Shares()
+    sft: Many[Source] = []  # questions to write rationales for
+    rationales: Many[Source] = []  # files of finished rationales
+    rl: Many[Source] = []
+    exclude: Many[Source] = []  # kept out of training, as `eval.tasks` are
+    teachers: Teachers = Teachers()
+    attempts: PositiveInt = 3
+    concurrency: PositiveInt = 16
+    complete_only: bool = True
+    max_characters: PositiveInt | None = None
+    validation_share: float = Field(default=0, ge=0, lt=1)
+
+    @property
+    def training_sources(self) -> list[Source]:
+        return [*self.questions, *self.sft, *self.rationales, *self.rl]
+
+
+class Training(Settings):
+    """Keys that are not named here are TRL's."""
+
+    model_config = ConfigDict(extra="allow")
+    lora: dict[str, Any] | None = None  # the keys of PEFT's LoraConfig
+
+    @property
+    def trl(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Objective(Settings):
+    objective: Literal["ada_grpo", "grpo", "routed"] = "ada_grpo"
+    decay: bool = True
+    token_price: float = Field(default=0.15, ge=0, lt=1)
+    run_code: bool = False
+
+
+class GRPO(Objective, Training):
+    model_config = ConfigDict(extra="allow")
+    max_prompt_length: PositiveInt = 2048
+
+
+class Grading(Settings):
+    voters: Annotated[Many[Format], AfterValidator(_check_voters)] = list(PAPER_VOTERS)
+    full_consensus: bool = False
+    run_code: bool = False
+
+
+class Generation(Grading):
+    backend: Literal["auto", "transformers", "vllm", "openai"] = "auto"
+    base_url: str | None = None
+    backend_options: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = {}
+    system_prompt: str | None = None
+    temperature: float = Field(default=0.7, ge=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    max_tokens: PositiveInt = 4096
+    seed: int | None = None
+
+    @model_validator(mode="after")
+    def _options_suit_the_backend(self) -> Self:
+        """A recipe's evaluation starts hours in, so this likely slip is caught now."""
+        if self.backend in ("transformers", "openai") and (
+            only := _VLLM_OPTIONS & self.backend_options.keys()
+        ):
+            raise ValueError(f"`{min(only)}` is vLLM's. Clear `backend_options` with null.")
+        return self
+
+
+class Scoring(Grading):
+    kind: str | None = None
+    lenient: bool = False
+
+
+class Evaluation(Generation, Scoring):
+    tasks: Many[Source] = []
+    modes: Many[Mode] = ["adaptive"]
+    sft_modes: Many[Mode] = ["adaptive"]
+    token_budget: Many[PositiveInt] = []
+    k: PositiveInt = 1
+    limit: PositiveInt | None = None
+    data_dir: Path | None = None
+
+
+class Recipe(Settings):
+    # A folder or Hub id, or a transformers config to train from scratch
+    model: str | dict[str, Any]
+    output_dir: Path
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    system_prompt: str | None = None
+    kind: str | None = None
+    data_dir: Path | None = None
+    accelerate: str | None = None
+    num_processes: PositiveInt | None = None  # the batch keys are for this many, or else for one
+    gpu_memory: PositiveFloat | None = None  # in GiB, for a dry run on a machine without the GPUs
+    data: Data = Data()
+    sft: Training | None = Training()  # null skips a stage
+    grpo: GRPO | None = GRPO()
+    eval: Evaluation | None = Evaluation()
+    _written: dict[str, Training] = PrivateAttr(default={})  # the stages, before any spreading
+
+    @property
+    def needs_rationales(self) -> bool:
+        """RL from a model that already knows the formats does not. A recipe for data alone does."""
+        return self.sft is not None or self.grpo is None
+
+    @property
+    def batches(self) -> dict[str, dict[str, Any]]:
+        """TRL's keys of each training stage."""
+        sections = {"sft": self.sft, "grpo": self.grpo}
+        return {name: s.trl for name, s in sections.items() if s and batch.is_well_formed(s.trl)}
+
+    @property
+    def batch_divisor(self) -> int:
+        """Every number of processes that divides this one keeps all batches."""
+        written_for = self.num_processes or 1
+        return math.gcd(*(batch.divisible_among(k, written_for) for k in self.batches.values()))
+
+    @property
+    def is_per_process(self) -> bool:
+        """Without a count, keys that hold no whole group of rollouts are meant for each process."""
+        return not self.num_processes and not batch.holds_whole_groups(self.batches.get("grpo", {}))
+
+    @property
+    def unspread(self) -> Self:
+        """On the same processes, each with the batch keys as they were written."""
+        return self.model_copy(update=self._written)
+
+    def on_processes(self, count: int, as_given: Container[str] = ()) -> Self:
+        """The same batches on `count` processes. The stages `as_given` keep their keys instead."""
+        old, changed = self.num_processes or 1, dict[str, Any](num_processes=count)
+        for stage, keys in self.batches.items():
+            if count == old or stage in as_given or self.is_per_process:
+                continue
+            if (divisor := batch.divisible_among(keys, old)) % count == 0:
+                changed[stage] = getattr(self, stage).model_copy(
+                    update=batch.spread(keys, old, count)
+                )
+                continue
+            fitting = sorted((n for n in range(1, 2 * count) if divisor % n == 0), reverse=True)[:3]
+            problem = (
+                f"{count} processes cannot share {stage}'s batch of {batch.totals(keys, old)[0]} "
+                f"equally; {' or '.join(map(str, fitting))} can."
+            )
+            if self.num_processes:
+                flags = f"--{stage}.{batch.PER_DEVICE} and --{stage}.{batch.ACCUMULATED}"
+                raise UserError(f"{problem} To train with another batch, give {flags} too.")
+            logger.warning("%s Each takes a whole one, so it is %d times as large.", problem, count)
+        spread = self.model_copy(update=changed)
+        spread._written = {
+            s: getattr(self, s) for s in self.batches if s in changed
+        } | self._written
+        return spread
+
+
+def bundled_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((BUNDLED / "recipes").glob("*.yaml"))}
+
+
+def recipe_path(name: str) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    if name.endswith((".yaml", ".yml")) or "/" in name:
+        raise UserError(f"There is no recipe file '{name}'.")
+    if name not in bundled_recipes():
+        raise unknown("recipe", name, bundled_recipes())
+    return bundled_recipes()[name]
+
+
+def load_recipe(name: str, overrides: dict[str, Any] | None = None) -> Recipe:
+    """`overrides` has dotted keys, such as `grpo.objective`.
+
+    Overriding `num_processes` keeps each stage's batch, unless that batch is overridden too.
+    """
+    path, overrides = recipe_path(name), overrides or {}
+    content = {"output_dir": Path("runs", path.stem), **read_yaml(path)}
+    recipe = validated(Recipe, overridden(content, overrides))
+    if "num_processes" not in overrides or recipe.num_processes is None:
+        return recipe
+    given = overridden({}, overrides)
+    as_given = [stage for stage in recipe.batches if set(batch.KEYS) & set(given.get(stage) or {})]
+    written = validated(Recipe, dict(recipe) | {"num_processes": content.get("num_processes")})
+    return written.on_processes(recipe.num_processes, as_given)
+
+
+def overridden(content: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    for dotted, value in overrides.items():
+        key, _, rest = dotted.partition(".")
+        if rest:
+            section = content.get(key) or {}
+            if not isinstance(section, dict):
+                raise UserError(f"Cannot set '{dotted}', because '{key}' is not a section.")
+            value = overridden(section, {rest: value})
+        content = content | {key: value}
+    return content
+
+
+def validated(schema: type[S], content: dict[str, Any]) -> S:
+    """Turns pydantic's report into one sentence, about a misspelt key if there is one."""
+    try:
+        return schema.model_validate(content)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    path = [part for part in problem["loc"] if isinstance(part, str)]
+    key = ".".join(path)
+    if problem["type"] == "extra_forbidden":
+        siblings = _section(schema, path[:-1]).model_fields
+        raise unknown("key", key, (".".join([*path[:-1], name]) for name in siblings))
+    if problem["type"] == "missing":
+        raise UserError(f"'{key}' is required.")
+    if problem["type"] == "value_error":
+        raise UserError(f"{key}: {problem['ctx']['error']}".removeprefix(": "))
+    raise UserError(f"{key}: {problem['msg']}, not {problem['input']!r}.")
+
+
+def _section(schema: Any, path: list[str]) -> Any:
+    for key in path:
+        schema = schema.model_fields[key].annotation
+        while get_args(schema):  # through `list[...]` and `... | None`
+            schema = get_args(schema)[0]
+    return schema
+
+
+def accelerate_config(name: str) -> Path:
+    """A bundled config by name, or a file of the user's."""
+    bundled = {path.stem: path for path in (BUNDLED / "recipes" / "accelerate").glob("*.yaml")}
+    if name not in bundled and not Path(name).is_file():
+        raise unknown("accelerate config", name, bundled)
+    return bundled.get(name, Path(name))

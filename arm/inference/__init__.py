@@ -1,0 +1,1 @@
+"""Answers questions with a model, in each mode."""

@@ -1,0 +1,54 @@
+"""When nearly no reply is valid, accuracy says nothing of the model. This says what went wrong."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+
+from arm.method.formats import ANSWER_CLOSING, Format, parse
+
+logger = logging.getLogger(__name__)
+
+_NEARLY_ALL = 0.9
+_SHOWN_CHARACTERS = 400
+
+
+def warn_if_invalid(replies: Iterable[tuple[str, bool]], what: str = "replies") -> None:
+    """Each reply is a completion, and whether it was cut off."""
+    total, causes, examples = 0, Counter[str](), dict[str, str]()
+    for completion, truncated in replies:
+        total += 1
+        if not parse(completion).valid:
+            causes[cause := likely_cause(completion, truncated)] += 1
+            examples.setdefault(cause, completion)
+    if not total or causes.total() < _NEARLY_ALL * total:
+        return
+    [(cause, _)] = causes.most_common(1)
+    example, half = examples[cause], _SHOWN_CHARACTERS // 2
+    if len(example) > _SHOWN_CHARACTERS:
+        example = f"{example[:half]} [...] {example[-half:]}"
+    logger.warning(
+        "%d of %d %s have no valid layout. One is:\n  %r\nLikely cause: %s",
+        *(causes.total(), total, what, example, cause),
+    )
+
+
+def likely_cause(completion: str, truncated: bool) -> str:
+    text, format = completion.strip(), parse(completion).format
+    if text in ("", *(format.opening for format in Format)) and not truncated:
+        return "the reply is empty. A server may have filtered it, or stop at the wrong token."
+    if "<think>" in text or "</think>" in text:
+        return (
+            "the model thinks in a block of its own. Serve it with its own chat template and no "
+            "reasoning parser. To evaluate a model without ARM's tags, use `arm eval --lenient`."
+        )
+    answered, closing, rest = text.partition(ANSWER_CLOSING)
+    if rest and parse(answered + closing).valid:
+        return "the model goes on after its answer. Its stop token may not be set or learnt."
+    if format and truncated:
+        return "replies are cut off. Raise `max_tokens`, or in RL `max_completion_length`."
+    if not any(format.closing in text for format in Format):
+        return (
+            "the model has not learnt ARM's tags in SFT, or is given another prompt than in "
+            "training. To evaluate a model without them, use `arm eval --lenient`."
+        )
+    return "the tags are out of order. SFT may be too short, or the temperature too high."

@@ -1,0 +1,196 @@
+"""`Reasoner`: the modes behind plain calls.
+
+Questions run on an event loop of its own, so it can be called from any thread, a notebook or a
+server. `answer`, `calibrate` and `close` are public; evaluation and serving use the rest.
+"""
+
+import asyncio
+import logging
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from typing import Any, Self, TypeVar
+
+from arm.config.recipe import Generation, check_mode, validated
+from arm.errors import UserError
+from arm.inference.budget import Calibration, Dial
+from arm.inference.modes import Modes, Reply, reseeded
+from arm.method.formats import Format
+from arm.models.backends import load_backend
+from arm.models.backends.protocol import Backend, OnText, Request
+from arm.tasks.messages import Messages, as_messages, question_text
+
+CALIBRATION_QUESTIONS = 256
+_IN_FLIGHT = 1024
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+Question = str | Messages
+
+
+class Reasoner:
+    def __init__(
+        self, model: str, backend: str = "auto", base_url: str | None = None, **settings: Any
+    ) -> None:
+        """`model` is a folder, a Hub id, or a name that the server at `base_url` serves.
+
+        `settings` are the keys of `arm.recipe.Generation`, such as temperature, max_tokens, seed,
+        voters and run_code.
+        """
+        self.model = str(model)
+        self.settings = validated(
+            Generation, {"backend": backend, "base_url": base_url, **settings}
+        )
+        self._calibration: Calibration | None = None
+        self._dials: dict[float, Dial] = {}
+        self._loop = asyncio.new_event_loop()
+        self._backend: Backend = load_backend(
+            self.model, backend, base_url, **self.settings.backend_options
+        )
+        self._modes = Modes(self._backend, self.settings)
+        thread = threading.Thread(target=_run, args=(self._loop, self._backend), daemon=True)
+        thread.start()
+        self._finalise = weakref.finalize(self, _stop, self._loop, thread)
+
+    def answer(
+        self,
+        questions: Question | Iterable[Question],
+        mode: str = "adaptive",
+        token_budget: float | None = None,
+    ) -> list[Reply]:
+        """One reply for each question, in order. A question is text or chat messages.
+
+        `mode` is `adaptive`, `consensus` or a format's name. `token_budget` is the mean number of
+        tokens to spend on a question; unless `calibrate` came first, these questions calibrate it.
+        """
+        asked: list[Any] = [questions] if isinstance(questions, str) else list(questions)
+        if asked and isinstance(asked[0], dict):  # one conversation
+            asked = [asked]
+        check_mode(mode)
+        if asked and token_budget is not None and self._calibration is None:
+            self.calibrate(asked)
+        futures = (
+            self.submit(question, mode, token_budget, sample=i) for i, question in enumerate(asked)
+        )
+        return list(in_order(futures))
+
+    def submit(
+        self,
+        question: Question,
+        mode: str = "adaptive",
+        token_budget: float | None = None,
+        *,
+        sample: int = 0,
+        kind: str | None = None,
+        on_text: OnText | None = None,
+        **sampling: Any,
+    ) -> Future[Reply]:
+        """Start on one question. Cancelling the future frees the work.
+
+        Under a seed, each `sample` number is another draw. `kind` says how consensus compares
+        answers. `on_text` follows the completion that gives the reply, from another thread.
+        `sampling` overrides temperature, top_p, max_tokens or seed.
+        """
+        check_mode(mode)
+        request = self._request(question, sample, **sampling)
+        if token_budget is not None:
+            if mode != "adaptive":
+                raise UserError(
+                    f"A token budget chooses the format, so it cannot go with '{mode}'."
+                )
+            return self._start(self._modes.dialled(request, self._dial(token_budget), on_text))
+        if mode == "consensus":
+            return self._start(self._modes.consensus(request, kind, on_text))
+        format = None if mode == "adaptive" else Format(mode)
+        return self._start(self._modes.single(request, format, on_text))
+
+    def calibrate(self, questions: Sequence[Question]) -> None:
+        """Measure what each format costs on an even sample of questions. No golds are needed."""
+        if not questions:
+            raise UserError("A token budget needs some questions to calibrate on.")
+        count = min(len(questions), CALIBRATION_QUESTIONS)
+        sample = [questions[i * len(questions) // count] for i in range(count)]
+        futures = (self._start(self._modes.measure(self._request(q, -1))) for q in sample)
+        logprobs, costs = zip(*in_order(futures), strict=True)
+        self._calibration, self._dials = Calibration(logprobs, costs), {}
+        logger.info("Calibrating on %d questions took %d tokens.", count, sum(map(sum, costs)))
+
+    def answer_tokens(self, reply: Reply) -> Future[int]:
+        return self._start(self._modes.answer_tokens(reply))
+
+    def check(self) -> Future[None]:
+        """The future fails if the backend cannot serve now."""
+        return self._start(self._backend.check())
+
+    def close(self) -> None:
+        """Cancel what is running and free the model. Dropping the reasoner does so too."""
+        self._finalise()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _request(self, question: Question, sample: int, **overrides: Any) -> Request:
+        if not question or not question_text(question).strip():
+            raise UserError("The question is empty.")
+        messages = as_messages(question, self.settings.system_prompt)
+        sampling = self.settings.model_dump(include={"temperature", "top_p", "max_tokens", "seed"})
+        request = Request(messages, **sampling | overrides)
+        return reseeded(request, sample, messages)
+
+    def _dial(self, token_budget: float) -> Dial:
+        if self._calibration is None:
+            raise UserError("A token budget needs a calibration on sample questions first.")
+        if token_budget not in self._dials:
+            self._dials[token_budget] = dial = self._calibration.dial(token_budget)
+            if not math.isclose(dial.expected_tokens, token_budget, rel_tol=0.1):
+                logger.warning(
+                    "The nearest that this model gets to %g tokens is %.1f.",
+                    token_budget,
+                    dial.expected_tokens,
+                )
+        return self._dials[token_budget]
+
+    def _start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+
+def _run(loop: asyncio.AbstractEventLoop, backend: Backend) -> None:
+    with closing(loop):
+        loop.run_forever()
+        loop.run_until_complete(_shut_down(backend))
+
+
+async def _shut_down(backend: Backend) -> None:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    await backend.close()
+
+
+def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    loop.call_soon_threadsafe(loop.stop)
+    if thread is not threading.current_thread():  # garbage can be collected in any thread
+        thread.join()
+
+
+def in_order(futures: Iterable[Future[T]]) -> Iterator[T]:
+    """Results in order, from a lazy stream of futures of which a bounded number run at once."""
+    window: deque[Future[T]] = deque()
+    try:
+        for future in futures:
+            window.append(future)
+            while window and (len(window) >= _IN_FLIGHT or window[0].done()):
+                yield window.popleft().result()
+        while window:
+            yield window.popleft().result()
+    finally:
+        for future in window:
+            future.cancel()

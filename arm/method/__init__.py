@@ -1,0 +1,1 @@
+"""The method itself: the formats, and the objectives that choose among them."""

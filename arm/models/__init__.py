@@ -1,0 +1,1 @@
+"""Prompts to token ids, loading, and the backends that generate."""

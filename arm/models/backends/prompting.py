@@ -1,0 +1,116 @@
+"""Two ways to give a server the prompt that training saw, followed by a forced tag.
+
+With the tokenizer, we send token ids. Without it we send messages, and the server's template must
+continue the last one untouched. About half of all templates do not: they add an empty think block
+or a header, or trim the tag's newline. So that is checked, once for each tag.
+"""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from arm.errors import UserError
+from arm.models.backends.upstream import CHAT, COMPLETIONS, Json, Upstream
+from arm.models.chat import Renderer
+from arm.tasks.messages import Messages, as_messages
+
+logger = logging.getLogger(__name__)
+
+_PROBE = as_messages("?")
+_WHITESPACE = " \t \n \t \n"
+_TEMPLATE_TOKENS = 512  # more than a chat template adds
+
+
+@dataclass(frozen=True)
+class Prompt:
+    route: str
+    body: Json
+    prefilled: int  # the prefill's tokens
+    at_most: int  # tokens, without the prefill
+    verified: bool = True  # that the model will see the prefill
+
+
+class NotHonoured(UserError):
+    def __init__(self, upstream: Upstream, what: str) -> None:
+        super().__init__(
+            f"{upstream} cannot force a format: it {what}. Give the model's folder or Hub id as "
+            "--backend_options.tokenizer, so that token ids go to its /completions route instead."
+        )
+
+
+@dataclass(frozen=True)
+class ByTokens:
+    renderer: Renderer
+    template_kwargs: Json
+
+    async def prompt(self, messages: Messages, prefill: str) -> Prompt:
+        ids = self.renderer.prompt_ids(messages, **self.template_kwargs)
+        tag = self.renderer.encode(prefill)
+        body = {"prompt": ids + tag, "stop_token_ids": self.renderer.stop_ids}
+        return Prompt(COMPLETIONS, body, len(tag), len(ids))
+
+    async def length(self, messages: Messages) -> int:
+        return (await self.prompt(messages, "")).at_most
+
+    async def count(self, text: str) -> int | None:
+        return len(self.renderer.encode(text))
+
+
+class ByMessages:
+    def __init__(self, upstream: Upstream, extra_body: Json) -> None:
+        self.upstream, self.extra_body = upstream, extra_body
+        self._prefilled = {"": 0}
+        self._verified = True
+        self._checking = asyncio.Lock()
+
+    async def prompt(self, messages: Messages, prefill: str) -> Prompt:
+        async with self._checking:
+            if prefill not in self._prefilled:
+                self._prefilled[prefill] = await self._checked_length(prefill)
+        at_most = len(str(messages).encode()) + _TEMPLATE_TOKENS
+        body = _continued(messages, prefill)
+        return Prompt(CHAT, body, self._prefilled[prefill], at_most, self._verified)
+
+    async def length(self, messages: Messages) -> int:
+        return await self.upstream.count(messages=messages) or 0
+
+    async def count(self, text: str) -> int | None:
+        return await self.upstream.count(prompt=text, add_special_tokens=False)
+
+    async def _checked_length(self, prefill: str) -> int:
+        """An honoured prefill adds its own tokens to a prompt, whitespace included, and no more."""
+        endings = ("", prefill, prefill * 2, prefill + _WHITESPACE)
+        bare, once, twice, spaced = await asyncio.gather(*map(self._probe, endings))
+        if bare == once == twice:
+            if self._verified:
+                logger.warning("%s gives no token counts to check a forced tag by.", self.upstream)
+            self._verified = False
+            return await self.count(prefill) or 0
+        if spaced == once:
+            raise NotHonoured(self.upstream, "trims the newline after the tag")
+        if once - bare != twice - once:
+            raise NotHonoured(self.upstream, "puts other tokens around the tag than training did")
+        return once - bare
+
+    async def _probe(self, prefill: str) -> int:
+        body = _continued(_PROBE, prefill)
+        template = {"chat_template_kwargs": self.extra_body.get("chat_template_kwargs")}
+        if count := await self.upstream.count(**body, **template):
+            return count
+        output = await self.upstream.complete(CHAT, body | self.extra_body | self._one_token)
+        return int(output.usage.get("prompt_tokens") or 0)
+
+    @property
+    def _one_token(self) -> Json:
+        renamed = "max_completion_tokens" in self.extra_body
+        return {"max_completion_tokens" if renamed else "max_tokens": 1}
+
+
+def _continued(messages: Messages, prefill: str) -> Json:
+    if not prefill:
+        return {"messages": messages}
+    return {
+        "messages": [*messages, {"role": "assistant", "content": prefill}],
+        "continue_final_message": True,
+        "add_generation_prompt": False,
+    }

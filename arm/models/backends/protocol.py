@@ -1,0 +1,59 @@
+"""What every backend does. A backend batches the requests that are awaited at the same time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from arm.errors import Unreachable, UserError
+from arm.tasks.messages import Messages
+
+OnText = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Messages
+    max_tokens: int  # the prefill included
+    temperature: float
+    top_p: float = 1.0
+    seed: int | None = None
+    prefill: str = ""
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str  # starts with the prefill
+    tokens: int  # the prefill included
+    prompt_tokens: int
+    truncated: bool
+
+
+class Backend(Protocol):
+    async def generate(self, request: Request, on_text: OnText | None = None) -> Completion:
+        """`on_text` is given the whole text so far, as it grows. Cancelling frees the work."""
+
+    async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
+        """How likely the reply is to start with each prefill, up to a shared constant."""
+
+    async def count_tokens(self, text: str) -> int | None:
+        """None if the backend cannot tell."""
+
+    async def check(self) -> None:
+        """Raise `BackendError` if requests cannot be served now."""
+
+    async def close(self) -> None: ...
+
+
+class Refused(UserError):
+    """This one request cannot be served, though others can."""
+
+
+class BackendError(Unreachable):
+    """The server is down, fails, or does not accept our key or model."""
+
+
+def tokens_to_generate(request: Request, prompt: int, prefill: int, context: int) -> int:
+    """The limit shrinks to fit the context. The question is never cut."""
+    if prompt + prefill >= context:
+        raise Refused(f"The prompt has {prompt} tokens, but the model's context is {context}.")
+    return max(0, min(request.max_tokens, context - prompt) - prefill)

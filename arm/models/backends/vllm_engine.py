@@ -1,0 +1,85 @@
+"""The vLLM backend. It is given token ids, so the prompt is exactly the one that training saw."""
+
+import asyncio
+import uuid
+from typing import Any
+
+import torch
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.sampling_params import RequestOutputKind
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from arm.models.backends.protocol import (
+    BackendError,
+    Completion,
+    OnText,
+    Request,
+    tokens_to_generate,
+)
+from arm.models.chat import Renderer
+from arm.tasks.messages import Messages
+
+
+class VLLMBackend:
+    def __init__(self, model: str, batch_size: int | None = None, **options: Any) -> None:
+        """`options` are vLLM's engine arguments. `data_parallel_size` may also be `all`."""
+        if options.get("data_parallel_size") == "all":
+            copies = torch.cuda.device_count() // options.get("tensor_parallel_size", 1)
+            options["data_parallel_size"] = max(1, copies)
+        self.renderer = Renderer.load(model)
+        defaults = {"max_num_seqs": batch_size, "disable_log_stats": True}
+        arguments = AsyncEngineArgs(model=model, **defaults | options)
+        # With no usage context, vLLM's limits are those of a small GPU: 128 sequences at a time.
+        self.engine = AsyncLLM.from_engine_args(arguments, usage_context=UsageContext.LLM_CLASS)
+        self.context = self.engine.model_config.max_model_len
+
+    async def generate(self, request: Request, on_text: OnText | None = None) -> Completion:
+        prompt = self.renderer.prompt_ids(request.messages)
+        reply = prefill = self.renderer.encode(request.prefill)
+        if room := tokens_to_generate(request, len(prompt), len(prefill), self.context):
+            outputs = self._submit(
+                prompt + prefill,
+                max_tokens=room,
+                temperature=request.temperature,
+                top_p=request.top_p,
+                seed=request.seed,
+                stop_token_ids=self.renderer.stop_ids,
+                output_kind=RequestOutputKind.CUMULATIVE
+                if on_text
+                else RequestOutputKind.FINAL_ONLY,
+            )
+            async for output in outputs:  # vLLM aborts the request if this is cancelled
+                reply = prefill + list(output.outputs[0].token_ids)
+                if on_text:
+                    on_text(self.renderer.decode(reply).rstrip("\N{REPLACEMENT CHARACTER}"))
+        stopped = reply[-1] in self.renderer.stop_ids
+        return Completion(
+            self.renderer.decode(reply), len(reply) - stopped, len(prompt), not stopped
+        )
+
+    async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
+        prompt = self.renderer.prompt_ids(messages)
+
+        async def logprob(ending: list[int]) -> float:
+            tokens_to_generate(Request(messages, 0, 0), len(prompt), len(ending), self.context)
+            outputs = self._submit(prompt + ending, max_tokens=1, prompt_logprobs=0)
+            [output] = [output async for output in outputs]
+            scored = output.prompt_logprobs[len(prompt) :]
+            return float(sum(at[token].logprob for at, token in zip(scored, ending, strict=True)))
+
+        return await asyncio.gather(*(logprob(self.renderer.encode(text)) for text in prefills))
+
+    async def count_tokens(self, text: str) -> int:
+        return len(self.renderer.encode(text))
+
+    async def check(self) -> None:
+        if self.engine.errored:
+            raise BackendError("The vLLM engine has died.")
+
+    async def close(self) -> None:
+        self.engine.shutdown()
+
+    def _submit(self, ids: list[int], **sampling: Any) -> Any:
+        parameters = SamplingParams(detokenize=False, **sampling)
+        return self.engine.generate({"prompt_token_ids": ids}, parameters, uuid.uuid4().hex)

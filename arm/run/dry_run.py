@@ -1,0 +1,104 @@
+"""`--dry_run`: validate a recipe and print its plan, with no weights, requests or written files."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from arm.config.recipe import Recipe
+from arm.data.prepare import check_sources
+from arm.data.selection import Selection
+from arm.data.teachers import Faculty, from_the_data
+from arm.errors import Unreachable, first_line
+from arm.method.formats import Format
+from arm.models import hardware
+from arm.run import launcher, pipeline
+from arm.store.run_folder import RunFolder
+from arm.tables import printable
+from arm.training import footprint, plan
+
+
+def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
+    recipe = pipeline.settled(recipe)
+    folder, processes = RunFolder(recipe), launcher.process_count(recipe)
+    stages = [stage for stage in stages or [] if stage in folder.stages] or folder.stages
+    pipeline.check(recipe, stages, overwrite, dry=True)
+    todo = [stage for stage in stages if not folder.is_done(stage) or folder.changes(stage)]
+    _section("run", [f"folder {folder.root}", f"stages to run: {', '.join(todo) or 'none'}"])
+
+    selection = Selection(recipe, skip_unreachable=True)
+    check_sources(selection)
+    started = from_the_data(selection.to_write, selection.checker)
+    _section("data", _describe_data(selection))
+    missing = [f"{name} is not installed" for name in plan.missing_packages(recipe)]
+    unchecked = selection.unreachable + missing
+    if problem := hardware.driver_problem():
+        _section("GPU", [problem])
+
+    faculty = Faculty(recipe.data, folder.teacher_replies)
+    faculty.check_coverage(started)
+    if faculty.tutors:
+        _section("teachers", faculty.estimate(started))
+        unchecked.append("the teachers were not contacted")
+        unchecked += [f"${key} is not set" for key in faculty.missing_keys()]
+
+    sft_rows = [row for worked in selection.ready + started for row in worked.as_rows()]
+    rl_rows = [problem.as_row() for problem in selection.rl]
+    model = None
+    try:
+        model = plan.describe_model(recipe, sft_rows, rl_rows)
+        rl_rows = model.rl_rows
+        _section("model", model.lines)
+    except Unreachable as error:
+        unchecked += [str(error), "memory and disk, which need the model's config"]
+
+    counted = not selection.unreachable
+    if "sft" in stages:
+        rows = sum(len(w.completions) for w in selection.ready) + len(Format) * len(started)
+        rows = round(rows * (1 - recipe.data.validation_share))
+        _section("sft", plan.describe_sft(recipe, processes, rows if counted else None))
+    if "grpo" in stages:
+        _section("grpo", plan.describe_grpo(recipe, processes, len(rl_rows) if counted else None))
+    if "eval" in stages and recipe.eval:
+        tasks = [task.path for task in recipe.eval.tasks] + ["held-out"] * bool(
+            recipe.data.questions
+        )
+        modes = f"modes: {', '.join(recipe.eval.modes)}; k = {recipe.eval.k}"
+        _section("eval", [f"tasks: {', '.join(tasks)}", modes])
+    if model and (training := [stage for stage in todo if stage in ("sft", "grpo")]):
+        # Teachers have yet to write the longest rows, and sources out of reach hold unknown ones.
+        longest = dict(model.longest) if counted else {}
+        if faculty.tutors:
+            longest.pop("sft", None)
+        try:
+            shape = footprint.Shape.of(model.config)
+        except (
+            Exception
+        ) as error:  # families name their sizes in many ways, and this is only advice
+            unchecked.append(f"memory and disk, for this family: {first_line(error)}")
+        else:
+            _section("estimates", _estimates(recipe, training, shape, longest))
+    if unchecked:
+        _section("not checked", dict.fromkeys(unchecked))
+
+
+def _describe_data(selection: Selection) -> Iterator[str]:
+    yield (
+        f"{len(selection.ready) + len(selection.to_write):,} SFT, {len(selection.rl):,} RL and "
+        f"{len(selection.test):,} held-out questions"
+        + (", from the sources in reach" if selection.unreachable else "")
+    )
+    yield from (f"removed {what}: {count:,}" for what, count in (+selection.removed).items())
+
+
+def _estimates(
+    recipe: Recipe, names: list[str], shape: footprint.Shape, longest: dict[str, int]
+) -> Iterator[str]:
+    stages = [footprint.Stage(recipe, name, shape, longest.get(name)) for name in names]
+    gpu = hardware.gpu_bytes() or (recipe.gpu_memory and recipe.gpu_memory * footprint.GIB)
+    for stage in stages:
+        yield from footprint.describe_memory(stage, gpu)
+    if not gpu:
+        yield "there is no GPU here; --gpu_memory GIB checks these against one"
+    yield from footprint.describe_disk(stages, recipe.output_dir)
+
+
+def _section(title: str, lines: Iterable[str]) -> None:
+    print(title, *(f"  {printable(line)}" for line in lines), sep="\n")

@@ -1,0 +1,101 @@
+"""Starts a stage in processes of its own: on several ranks, or to give the GPUs back after it."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from arm.config.recipe import Recipe, accelerate_config
+from arm.errors import UserError
+from arm.models.hardware import driver_problem, gpu_count
+
+logger = logging.getLogger(__name__)
+
+CHILD_MARK = "ARM_STAGE_PROCESS"
+
+
+def for_this_machine(recipe: Recipe) -> Recipe:
+    """The recipe with its number of processes settled, and its batches kept."""
+    if "WORLD_SIZE" in os.environ:
+        count = int(os.environ["WORLD_SIZE"])
+    elif recipe.num_processes or not gpu_count():
+        return recipe
+    elif recipe.accelerate or recipe.is_per_process:  # it may need every GPU
+        count = gpu_count()
+    else:
+        count = max(n for n in range(1, gpu_count() + 1) if recipe.batch_divisor % n == 0)
+    if not recipe.num_processes and not recipe.is_per_process and gpu_count() > 1:
+        logger.info(
+            "Training on %d of %d GPUs, with the batch keys as the whole batch. If they are for "
+            "each GPU, set `num_processes` in the recipe.",
+            *(count, gpu_count()),
+        )
+    return recipe if count == (recipe.num_processes or 1) else recipe.on_processes(count)
+
+
+def process_count(recipe: Recipe) -> int:
+    if recipe.accelerate:
+        accelerate_config(recipe.accelerate)
+    return recipe.num_processes or 1
+
+
+def check_gpus(recipe: Recipe) -> None:
+    wants_gpu = not all(keys.get("use_cpu") for keys in recipe.batches.values())
+    if wants_gpu and (problem := driver_problem()):
+        raise UserError(problem)
+    if "RANK" not in os.environ and 0 < gpu_count() < process_count(recipe):
+        raise UserError(
+            f"`num_processes` is {process_count(recipe)}, but there are {gpu_count()} GPUs. "
+            f"--num_processes {gpu_count()} keeps the batch, if that many can share it."
+        )
+
+
+def accelerate_command(config: str, processes: int, on_gpu: bool) -> list[str]:
+    return [
+        *(sys.executable, "-m", "accelerate.commands.launch"),
+        f"--config_file={accelerate_config(config)}",
+        f"--num_processes={processes}",
+        f"--main_process_port={_free_port()}",
+        *([] if on_gpu else ["--mixed_precision=no"]),
+    ]
+
+
+def needs_own_process(recipe: Recipe, stage: str) -> bool:
+    if CHILD_MARK in os.environ or "RANK" in os.environ:
+        return False
+    return gpu_count() > 0 or _is_distributed(recipe, stage)
+
+
+def launch(recipe: Recipe, stage: str, recipe_file: Path) -> None:
+    command, environment = [sys.executable], os.environ | {CHILD_MARK: "1"}
+    if _is_distributed(recipe, stage):
+        command = accelerate_command(
+            recipe.accelerate or "ddp", process_count(recipe), gpu_count() > 0
+        )
+        if not gpu_count():
+            environment |= {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
+    elif stage in ("sft", "grpo"):  # or transformers would spread one process over all the GPUs
+        environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(
+            ","
+        )[0]
+
+    with subprocess.Popen(
+        [*command, "-m", "arm", stage, str(recipe_file)], env=environment
+    ) as child:
+        previous = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+        status = child.wait()
+        signal.signal(signal.SIGTERM, previous)
+    if status:
+        raise SystemExit(status if status > 0 else 128 - status)
+
+
+def _is_distributed(recipe: Recipe, stage: str) -> bool:
+    return stage in ("sft", "grpo") and bool(recipe.accelerate or process_count(recipe) > 1)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])

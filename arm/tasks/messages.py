@@ -1,0 +1,16 @@
+"""A question as chat messages."""
+
+Messages = list[dict[str, str]]
+
+
+def as_messages(question: str | Messages, system_prompt: str | None = None) -> Messages:
+    messages = [{"role": "user", "content": question}] if isinstance(question, str) else question
+    if system_prompt and messages[0]["role"] != "system":
+        return [{"role": "system", "content": system_prompt}, *messages]
+    return messages
+
+
+def question_text(question: str | Messages) -> str:
+    """The last thing that the user said."""
+    said = [message["content"] for message in as_messages(question) if message["role"] == "user"]
+    return said[-1] if said else ""

@@ -1,0 +1,122 @@
+"""Runs a trainer so that it can be killed at any moment: checkpoints, metrics and progress."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback
+
+from arm.errors import UserError
+from arm.files import write_jsonl
+from arm.method.formats import Format
+from arm.store.run_folder import ranks_of
+
+logger = logging.getLogger(__name__)
+
+_WHOLE = "complete"  # a file in each checkpoint that every rank has finished writing
+
+
+def fit(trainer: Any, metrics: Path) -> None:
+    """Train from the last whole checkpoint, if there is one."""
+    _freeze_other_senses(trainer.model)
+    trainer.add_callback(_Checkpoints(trainer.accelerator))
+    trainer.add_callback(_Metrics(metrics))
+    trainer.remove_callback(PrinterCallback)
+    trainer.remove_callback(ProgressCallback)
+    if not trainer.args.disable_tqdm:
+        trainer.add_callback(_Progress())
+
+    folder = Path(trainer.args.output_dir)
+    if trainer.args.should_save:
+        for checkpoint in folder.glob("checkpoint-*"):
+            if not (checkpoint / _WHOLE).exists():
+                shutil.rmtree(checkpoint)
+    trainer.accelerator.wait_for_everyone()
+    last = max(folder.glob("checkpoint-*"), key=_step, default=None)
+    if last:
+        _check_ranks(last, trainer)
+        logger.info("Resuming from %s", last)
+    trainer.train(resume_from_checkpoint=str(last) if last else None)
+
+
+def _step(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
+
+
+def _check_ranks(checkpoint: Path, trainer: Any) -> None:
+    then, now = ranks_of(checkpoint), trainer.args.world_size
+    if then != now and trainer.is_deepspeed_enabled:
+        raise UserError(
+            f"{checkpoint} is of {then} process(es), and DeepSpeed cannot resume it on {now}. "
+            f"Pass --num_processes {then}, or delete {checkpoint.parent} to start the stage again."
+        )
+    if then != now:
+        logger.warning(
+            "The checkpoint is of %d process(es), not %d. The batch stays the same, but the "
+            "random numbers do not.",
+            then,
+            now,
+        )
+
+
+def _freeze_other_senses(model: Any) -> None:
+    """Text gives a vision tower no gradient. DDP would wait for one, and DeepSpeed decay it."""
+    if model.config.get_text_config() is model.config:
+        return
+    parts = (model.get_decoder(), model.get_output_embeddings())
+    for parameter in set(model.parameters()).difference(*(part.parameters() for part in parts)):
+        parameter.requires_grad_(False)
+
+
+class _Checkpoints(TrainerCallback):
+    def __init__(self, accelerator: Any) -> None:
+        self.accelerator = accelerator
+        self.due = False
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Put a save off until a batch of rollouts is used up: no checkpoint holds rollouts."""
+        passes = getattr(args, "steps_per_generation", 1) * getattr(args, "num_iterations", 1)
+        used_up = state.global_step * args.gradient_accumulation_steps % passes == 0
+        self.due |= control.should_save
+        control.should_save = self.due and used_up
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.due = False
+        self.accelerator.wait_for_everyone()
+        if args.should_save:
+            Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE).touch()
+            found = sorted(Path(args.output_dir).glob("checkpoint-*"), key=_step, reverse=True)
+            for old in found[args.save_total_limit - 1 :]:
+                if str(old) != state.best_model_checkpoint:
+                    shutil.rmtree(old)
+
+
+class _Metrics(TrainerCallback):
+    """Mirrors the trainer's history, which a resume rewinds to the checkpoint."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            write_jsonl(self.path, state.log_history)
+
+
+class _Progress(ProgressCallback):
+    """A few figures beside the bar, in place of a screenful at each log."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **keywords: Any) -> None:
+        super().on_train_begin(args, state, control, **keywords)
+        if state.is_world_process_zero:
+            self.training_bar.mininterval = 1
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if not state.is_world_process_zero or self.training_bar is None:
+            return
+        if "accuracy" in logs:
+            shares = "/".join(f"{100 * logs[f'formats/{format}/share']:.0f}" for format in Format)
+            text = f"accuracy {logs['accuracy'] or 0:.0%}, direct/short/code/long {shares}"
+            self.training_bar.set_postfix_str(text, refresh=False)
+        elif "loss" in logs:
+            self.training_bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
