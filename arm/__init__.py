@@ -11,10 +11,19 @@ if TYPE_CHECKING:
     from arm.grading import is_correct
     from arm.inference.reasoner import Reasoner
     from arm.method.formats import Format, parse
-    from arm.method.rewards import diversity_weights
+    from arm.method.objectives.ada_grpo import diversity_weights
+    from arm.method.objectives.base import Objective
     from arm.training.trainer import AdaGRPOTrainer
 
-__all__ = ["AdaGRPOTrainer", "Format", "Reasoner", "diversity_weights", "is_correct", "parse"]
+__all__ = [
+    "AdaGRPOTrainer",
+    "Format",
+    "Objective",
+    "Reasoner",
+    "diversity_weights",
+    "is_correct",
+    "parse",
+]
 
 # Nothing is tracked unless asked for.
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
@@ -23,8 +32,9 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _MODULES = {
     "AdaGRPOTrainer": "arm.training.trainer",
     "Format": "arm.method.formats",
+    "Objective": "arm.method.objectives.base",
     "Reasoner": "arm.inference.reasoner",
-    "diversity_weights": "arm.method.rewards",
+    "diversity_weights": "arm.method.objectives.ada_grpo",
     "is_correct": "arm.grading",
     "parse": "arm.method.formats",
 }

@@ -18,9 +18,10 @@ class Table:
     def of(cls, rows: list[dict[str, str]]) -> Self:
         return cls(list(rows[0]), [list(row.values()) for row in rows])
 
-    def is_numeric(self, column: int) -> bool:
-        cells = (row[column].lstrip("+-[ ") for row in self.rows)
-        return all(cell[0].isdigit() for cell in cells if cell)
+    @property
+    def numeric_columns(self) -> list[bool]:
+        columns = ((row[i].lstrip("+-[ ") for row in self.rows) for i in range(len(self.header)))
+        return [all(cell[0].isdigit() for cell in cells if cell) for cells in columns]
 
     def markdown(self) -> str:
         lines = [self.header, ["---"] * len(self.header), *self.rows]
@@ -30,7 +31,7 @@ class Table:
         lines = [list(map(printable, line)) for line in [self.header, *self.rows]]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
-        pads = [str.rjust if self.is_numeric(i) else str.ljust for i in range(len(widths))]
+        pads = [str.rjust if numeric else str.ljust for numeric in self.numeric_columns]
         return "\n".join(
             "  ".join(
                 pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True)

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 from stub_server import start_stub_server
 
-from arm.files import write_jsonl
+from arm.store.files import write_jsonl
 
 PAPER_QUESTIONS = 14_881
 

@@ -14,8 +14,9 @@ from tempfile import TemporaryDirectory
 from stub_server import start_stub_server
 
 from arm.config.recipe import Data
-from arm.data.rationales import Checker
-from arm.data.teachers import Faculty, from_the_data
+from arm.data.rationales import Checker, Worked
+from arm.data.teachers import Teachers
+from arm.method.formats import PAPER, Format
 from arm.tasks.messages import as_messages
 from arm.tasks.problem import Problem
 
@@ -28,11 +29,11 @@ def requests_per_second(url: str, concurrency: int, questions: int) -> float:
         Problem(str(i), "sums", as_messages(f"{i}: 3 + 4?"), "7", "math") for i in range(questions)
     ]
     with TemporaryDirectory() as folder:
-        checker, faculty = Checker(None), Faculty(data, Path(folder, "replies.jsonl"))
+        checker, teachers = Checker(PAPER, None), Teachers(data, PAPER, Path(folder, "replies"))
         started = time.perf_counter()
-        asyncio.run(faculty.teach(from_the_data(problems, checker), checker))
+        asyncio.run(teachers.teach([Worked(p, {Format.DIRECT: "7"}) for p in problems], checker))
         assert not checker.rejected
-        return len(faculty.store.replies) / (time.perf_counter() - started)
+        return len(teachers.store.replies) / (time.perf_counter() - started)
 
 
 def main() -> None:

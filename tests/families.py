@@ -12,7 +12,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from arm.method.formats import TAGS
+from arm.method.formats import PAPER, Format
 from arm.tasks.messages import as_messages
 from tests.tiny import QUESTIONS
 
@@ -78,6 +78,26 @@ FAMILIES = {
     ),
 }
 
+# Recipe keys that take a random model through a run in seconds
+MODES = ["adaptive", "consensus", *Format]
+IDS = torch.arange(20, 44)[None]
+QUICK = {
+    "data.sft.limit": 8,
+    "sft.max_steps": 3,
+    "sft.per_device_train_batch_size": 4,
+    "grpo.max_steps": 1,
+    "grpo.gradient_accumulation_steps": 1,
+    "grpo.max_completion_length": 6,
+    "grpo.learning_rate": 0.01,
+    "grpo.entropy_coef": 1.0,  # a random model earns no reward, but its weights must move
+    "eval.modes": ",".join(MODES),
+    "eval.sft_modes": "null",
+    "eval.limit": 2,
+    "eval.max_tokens": 10,
+    "output_dir": "run",
+}
+LORA = {"sft.lora.r": 4, "grpo.lora.r": 4, "grpo.objective": "routed"}
+
 
 def trl_templates():
     paths = files("trl").joinpath("chat_templates").iterdir()
@@ -113,7 +133,7 @@ def new_tokenizer(template, eos="<|im_end|>", bos=None):
     trainer = trainers.BpeTrainer(
         vocab_size=800, special_tokens=special, initial_alphabet=alphabet, show_progress=False
     )
-    pieces.train_from_iterator([_MARKER.sub("", prompt), *TAGS], trainer)
+    pieces.train_from_iterator([_MARKER.sub("", prompt), *PAPER.tags], trainer)
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=pieces, add_bos_token=bool(bos), **named
     )

@@ -10,7 +10,8 @@ import sys
 from arm.errors import UserError
 from arm.tables import printable
 
-_MODES = "adaptive, consensus, direct, short_cot, code or long_cot"
+_MODES = "adaptive, consensus, or a format: direct, short_cot, code, long_cot or your own"
+_FORMATS = "--formats A,B names the formats of a model that has no record of them."
 _OVERRIDES = "Any recipe key is a flag too: --seed 1, --output_dir DIR, --grpo.objective grpo."
 
 
@@ -64,10 +65,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         ),
         (
             "prepare",
-            "build the four-format SFT set and the RL questions",
+            "build the SFT set in every format and the RL questions",
             "own-data --data.questions mine.csv --dry_run",
         ),
-        ("sft", "teach the four formats", "demo --sft.learning_rate 1e-3"),
+        ("sft", "teach the formats", "demo --sft.learning_rate 1e-3"),
         ("grpo", "train the choice of format", "demo --grpo.objective routed"),
     ):
         stage = command(name, summary, example, _OVERRIDES)
@@ -76,11 +77,24 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         )
         _add_run_flags(stage)
 
+    sweep = command(
+        "sweep",
+        "run every combination of some keys, sharing the stages that they have in common",
+        "demo --vary grpo.objective=grpo,routed --vary grpo.seed=0,1,2 --output_dir runs/study",
+        _OVERRIDES,
+    )
+    sweep.add_argument("recipe", metavar="RECIPE", help="a name from `arm recipes`, or a YAML file")
+    sweep.add_argument(
+        "--vary", action="append", required=True, metavar="KEY=A,B", help="give it for each key"
+    )
+    sweep.add_argument("--workers", type=_positive, metavar="N", help="runs at a time (1)")
+    _add_run_flags(sweep)
+
     evaluate = command(
         "eval",
         "measure accuracy, tokens and format shares",
         "--model runs/demo/model --tasks chains --modes adaptive,long_cot --limit 100",
-        "Give a recipe to evaluate its run, or --model and --tasks.",
+        f"Give a recipe to evaluate its run, or --model and --tasks.\n{_FORMATS}",
     )
     evaluate.add_argument("recipe", metavar="RECIPE", nargs="?")
     evaluate.add_argument(
@@ -104,6 +118,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         "generate",
         "answer a question, or a file of them",
         "--model runs/demo/model 'Start a=3 b+1 c-2 d+4 ?'",
+        _FORMATS,
     )
     generate.add_argument(
         "question", metavar="QUESTION", help="text, or a data file or .txt of questions"
@@ -124,6 +139,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         "score",
         "grade stored completions, with no model",
         "runs/demo/eval/samples.jsonl --output_dir runs/regraded",
+        _FORMATS,
     )
     score.add_argument("file", metavar="FILE", help="rows of question, answer and completion")
     _add_scoring_flags(score)
@@ -143,7 +159,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     )
 
     serve = command(
-        "serve", "serve a model to any OpenAI client", "--model runs/demo/model --port 8080"
+        "serve",
+        "serve a model to any OpenAI client",
+        "--model runs/demo/model --port 8080",
+        _FORMATS,
     )
     serve.add_argument("--host", help="the address to listen on (127.0.0.1)")
     serve.add_argument("--port", help="(8080)")
@@ -202,7 +221,7 @@ def _add_generation_flags(parser: argparse.ArgumentParser, model_required: bool 
 
 
 def _add_consensus_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--voters", nargs="+", help="of consensus (direct,short_cot,code)")
+    parser.add_argument("--voters", nargs="+", help="of consensus (all formats but the dearest)")
     parser.add_argument(
         "--full_consensus", action="store_true", help="ask every voter, as the paper does"
     )

@@ -10,23 +10,26 @@ from typing import Any
 
 from arm.config.recipe import (
     Evaluation,
+    Generation,
     Recipe,
     Scoring,
     Source,
     bundled_recipes,
-    check_mode,
     load_recipe,
-    overridden,
     recipe_path,
-    validated,
 )
+from arm.config.settings import overridden, validated
+from arm.config.yaml_files import parse_yaml
 from arm.errors import UserError
-from arm.files import SCHEMA_VERSION, digest, parse_yaml
 from arm.inference.diagnosis import warn_if_invalid
+from arm.inference.modes import check_modes
 from arm.inference.reasoner import Reasoner
-from arm.store.fingerprints import source_digests
+from arm.models.saved import formats_of
+from arm.store.files import SCHEMA_VERSION, digest
+from arm.store.rows import Result
 from arm.tables import printable
 from arm.tasks import prompts, resolve
+from arm.tasks.digests import source_digests
 from arm.tasks.messages import Messages, as_messages, question_text
 from arm.tasks.rows import is_data_file
 
@@ -41,7 +44,9 @@ def dispatch(command: str, arguments: Arguments, overrides: dict[str, str]) -> N
         if isinstance(arguments.get(key), list):
             arguments[key] = [item for word in arguments[key] for item in word.split(",") if item]
     values = {key: _flag_value(key, text) for key, text in overrides.items()}
-    if "recipe" in arguments:
+    if command == "sweep":
+        _sweep(values, **arguments)
+    elif "recipe" in arguments:
         _run_recipe(command, values, **arguments)
     elif command in ("compare", "recipes") and values:
         raise UserError(f"Unknown flag '--{next(iter(values))}'.")
@@ -71,6 +76,21 @@ def _run_recipe(
     run(loaded, None if command == "run" else [command], overwrite)
 
 
+def _sweep(
+    overrides: Arguments, recipe: str, vary: list[str], output_dir: str | None = None, **flags: Any
+) -> None:
+    from arm.run.sweep import sweep
+
+    varied: dict[str, list[Any]] = {}
+    for given in vary:
+        key, equals, values = (part.strip() for part in given.partition("="))
+        if not (key and equals) or (key := key.replace("-", "_")) in varied:
+            raise UserError(f"--vary takes KEY=A,B, once for each key, not '{given}'.")
+        varied[key] = parse_yaml(f"[{values}]", f"--vary {key}")
+    folder = Path(output_dir or f"runs/sweep-{recipe_path(recipe).stem}")
+    sweep(recipe, varied, overrides, folder, **flags)
+
+
 def _evaluate(
     model: str | None = None,
     output_dir: str | None = None,
@@ -98,7 +118,7 @@ def _score(file: str, output_dir: str | None = None, overwrite: bool = False, **
     _show(score(file, settings, folder, overwrite), folder)
 
 
-def _show(results: list[dict[str, Any]], folder: Path) -> None:
+def _show(results: list[Result], folder: Path) -> None:
     from arm.evaluation.output import warn_of_invalid_replies
     from arm.evaluation.table import results_table
 
@@ -131,7 +151,8 @@ def _generate(
     as_json: bool = False,
     **keys: Any,
 ) -> None:
-    check_mode(mode)
+    settings = validated(Generation, keys)
+    check_modes([mode], formats_of(model, settings), settings.voters)  # before the model loads
     from_file = _names_a_file(question)
     questions = _questions(question) if from_file else [as_messages(question)]
     with Reasoner(model, **keys) as reasoner:
@@ -144,10 +165,11 @@ def _generate(
         else:
             print(printable(reply.completion))
             notes = [reply.format or "no format", f"{reply.tokens} tokens"]
-            notes += ["cut off"] * reply.truncated + ["invalid layout"] * (not reply.valid)
+            notes += ["cut off"] if reply.truncated else []
+            notes += [] if reply.valid else ["invalid layout"]
             logger.info("Answer: %s (%s)", printable(reply.answer or "none"), ", ".join(notes))
     if from_file:
-        warn_if_invalid((reply.completion, reply.truncated) for reply in replies)
+        warn_if_invalid(((r.completion, r.truncated) for r in replies), reasoner.formats)
 
 
 def _serve(model: str, calibration: str | None = None, **keys: Any) -> None:

@@ -4,61 +4,37 @@ import logging
 import math
 from collections.abc import Container
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     PositiveFloat,
     PositiveInt,
     PrivateAttr,
-    ValidationError,
     model_validator,
 )
 
 from arm.config import batch
+from arm.config.formats import FormatKeys, format_set, keys_of
+from arm.config.settings import Many, Settings, overridden, validated
+from arm.config.yaml_files import BUNDLED, read_yaml
 from arm.errors import UserError, unknown
-from arm.files import BUNDLED, read_yaml
-from arm.method.formats import PAPER_VOTERS, Format
-
-MODES = ("adaptive", "consensus", *(format.value for format in Format))
+from arm.method.formats import FormatSet
 
 _VLLM_OPTIONS = {"data_parallel_size", "tensor_parallel_size", "max_model_len"}
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
-S = TypeVar("S", bound=BaseModel)
 
 
-def check_mode(mode: str) -> str:
-    if mode not in MODES:
-        raise unknown("mode", mode, MODES)
-    return str(mode)
-
-
-def _as_list(value: Any) -> Any:
-    """One item, or `a,b` as typed in a flag, stands for a list."""
-    if isinstance(value, str):
-        return [item.strip() for item in value.split(",")]
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
-
-
-def _check_voters(voters: list[Format]) -> list[Format]:
-    if len(set(voters)) < max(2, len(voters)) or Format.LONG_COT in voters:
-        raise ValueError("name two or three of direct, short_cot and code")
-    return voters
-
-
-Many = Annotated[list[T], BeforeValidator(_as_list)]
-Mode = Annotated[str, AfterValidator(check_mode)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+def _without_nulls(section: Any) -> Any:
+    if not isinstance(section, dict):
+        return section
+    return {key: value for key, value in section.items() if value is not None}
 
 
 class Columns(Settings):
@@ -95,7 +71,7 @@ class Source(Settings):
         return {"path": str(value)} if isinstance(value, str | Path) else value
 
 
-class Teacher(Settings):
+class TeacherSettings(Settings):
     model: str
     base_url: str | None = None  # without it, a local model
     api_key_env: str = "OPENAI_API_KEY"
@@ -105,19 +81,6 @@ class Teacher(Settings):
     timeout: PositiveFloat = 600
     extra_body: dict[str, Any] = {}
     backend_options: dict[str, Any] = {}  # of a local model
-
-    def prompt_file(self, format: Format) -> Path:
-        return self.prompt or BUNDLED / "data_prep" / "prompts" / f"{format}.txt"
-
-
-class Teachers(Settings):
-    default: Teacher | None = None
-    short_cot: Teacher | None = None
-    code: Teacher | None = None
-    long_cot: Teacher | None = None
-
-    def of(self, format: Format) -> Teacher | None:
-        return None if format is Format.DIRECT else getattr(self, format) or self.default
 
 
 class Shares(Settings):
@@ -139,7 +102,7 @@ class Data(Settings):
     rationales: Many[Source] = []  # files of finished rationales
     rl: Many[Source] = []
     exclude: Many[Source] = []  # kept out of training, as `eval.tasks` are
-    teachers: Teachers = Teachers()
+    teachers: Annotated[dict[str, TeacherSettings], BeforeValidator(_without_nulls)] = {}
     attempts: PositiveInt = 3
     concurrency: PositiveInt = 16
     complete_only: bool = True
@@ -155,6 +118,7 @@ class Training(Settings):
     """Keys that are not named here are TRL's."""
 
     model_config = ConfigDict(extra="allow")
+    stage: ClassVar[str] = "sft"
     lora: dict[str, Any] | None = None  # the keys of PEFT's LoraConfig
 
     @property
@@ -162,25 +126,43 @@ class Training(Settings):
         return dict(self.model_extra or {})
 
 
-class Objective(Settings):
-    objective: Literal["ada_grpo", "grpo", "routed"] = "ada_grpo"
+class ObjectiveSettings(Settings):
+    objective: str = "ada_grpo"  # or the dotted path of a class
+    objective_options: dict[str, Any] = {}
     decay: bool = True
     token_price: float = Field(default=0.15, ge=0, lt=1)
     run_code: bool = False
 
 
-class GRPO(Objective, Training):
+class Validation(Settings):
+    questions: PositiveInt  # held out of RL's
+    steps: PositiveInt = 10  # updates from one validation to the next
+    keep_within: float | None = Field(default=None, ge=0, le=100)  # points of the best accuracy
+
+
+class GRPO(ObjectiveSettings, Training):
     model_config = ConfigDict(extra="allow")
+    stage: ClassVar[str] = "grpo"
     max_prompt_length: PositiveInt = 2048
+    validation: Validation | None = None
 
 
-class Grading(Settings):
-    voters: Annotated[Many[Format], AfterValidator(_check_voters)] = list(PAPER_VOTERS)
+class Answering(Settings):
+    """How completions become an answer, live or stored."""
+
+    formats: Many[FormatKeys] = []  # by default, the model's
+    voters: Many[str] = []  # by default, all formats but the dearest
     full_consensus: bool = False
     run_code: bool = False
 
+    def with_formats(self, formats: FormatSet) -> Self:
+        """In one spelling, so that equal settings are stored alike."""
+        usual = tuple(self.voters) == formats.names[:-1]
+        keys = [keys.model_copy(update={"prompt": None}) for keys in keys_of(formats)]
+        return self.model_copy(update={"formats": keys, "voters": [] if usual else self.voters})
 
-class Generation(Grading):
+
+class Generation(Answering):
     backend: Literal["auto", "transformers", "vllm", "openai"] = "auto"
     base_url: str | None = None
     backend_options: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = {}
@@ -200,15 +182,15 @@ class Generation(Grading):
         return self
 
 
-class Scoring(Grading):
+class Scoring(Answering):
     kind: str | None = None
     lenient: bool = False
 
 
 class Evaluation(Generation, Scoring):
     tasks: Many[Source] = []
-    modes: Many[Mode] = ["adaptive"]
-    sft_modes: Many[Mode] = ["adaptive"]
+    modes: Many[str] = ["adaptive"]
+    sft_modes: Many[str] = ["adaptive"]
     token_budget: Many[PositiveInt] = []
     k: PositiveInt = 1
     limit: PositiveInt | None = None
@@ -219,6 +201,7 @@ class Recipe(Settings):
     # A folder or Hub id, or a transformers config to train from scratch
     model: str | dict[str, Any]
     output_dir: Path
+    formats: Many[FormatKeys] = []  # by default the paper's; without SFT, the model's
     seed: int = Field(default=0, ge=0, lt=2**32)
     system_prompt: str | None = None
     kind: str | None = None
@@ -230,7 +213,16 @@ class Recipe(Settings):
     sft: Training | None = Training()  # null skips a stage
     grpo: GRPO | None = GRPO()
     eval: Evaluation | None = Evaluation()
+    adapter: bool = False  # also export both stages' LoRA as one adapter for `model`
     _written: dict[str, Training] = PrivateAttr(default={})  # the stages, before any spreading
+
+    @property
+    def format_set(self) -> FormatSet:
+        return format_set(self.formats)
+
+    @property
+    def trainings(self) -> list[Training]:
+        return [section for section in (self.sft, self.grpo) if section]
 
     @property
     def needs_rationales(self) -> bool:
@@ -240,8 +232,7 @@ class Recipe(Settings):
     @property
     def batches(self) -> dict[str, dict[str, Any]]:
         """TRL's keys of each training stage."""
-        sections = {"sft": self.sft, "grpo": self.grpo}
-        return {name: s.trl for name, s in sections.items() if s and batch.is_well_formed(s.trl)}
+        return {s.stage: s.trl for s in self.trainings if batch.is_well_formed(s.trl)}
 
     @property
     def batch_divisor(self) -> int:
@@ -314,44 +305,6 @@ def load_recipe(name: str, overrides: dict[str, Any] | None = None) -> Recipe:
     as_given = [stage for stage in recipe.batches if set(batch.KEYS) & set(given.get(stage) or {})]
     written = validated(Recipe, dict(recipe) | {"num_processes": content.get("num_processes")})
     return written.on_processes(recipe.num_processes, as_given)
-
-
-def overridden(content: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    for dotted, value in overrides.items():
-        key, _, rest = dotted.partition(".")
-        if rest:
-            section = content.get(key) or {}
-            if not isinstance(section, dict):
-                raise UserError(f"Cannot set '{dotted}', because '{key}' is not a section.")
-            value = overridden(section, {rest: value})
-        content = content | {key: value}
-    return content
-
-
-def validated(schema: type[S], content: dict[str, Any]) -> S:
-    """Turns pydantic's report into one sentence, about a misspelt key if there is one."""
-    try:
-        return schema.model_validate(content)
-    except ValidationError as error:
-        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    path = [part for part in problem["loc"] if isinstance(part, str)]
-    key = ".".join(path)
-    if problem["type"] == "extra_forbidden":
-        siblings = _section(schema, path[:-1]).model_fields
-        raise unknown("key", key, (".".join([*path[:-1], name]) for name in siblings))
-    if problem["type"] == "missing":
-        raise UserError(f"'{key}' is required.")
-    if problem["type"] == "value_error":
-        raise UserError(f"{key}: {problem['ctx']['error']}".removeprefix(": "))
-    raise UserError(f"{key}: {problem['msg']}, not {problem['input']!r}.")
-
-
-def _section(schema: Any, path: list[str]) -> Any:
-    for key in path:
-        schema = schema.model_fields[key].annotation
-        while get_args(schema):  # through `list[...]` and `... | None`
-            schema = get_args(schema)[0]
-    return schema
 
 
 def accelerate_config(name: str) -> Path:

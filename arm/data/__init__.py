@@ -1,1 +1,1 @@
-"""`arm prepare`: a verified four-format SFT set, and RL and test questions apart from it."""
+"""`arm prepare`: a verified SFT set in every format, and RL and test questions apart from it."""

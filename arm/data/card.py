@@ -10,11 +10,10 @@ import yaml
 
 from arm.data.rationales import Worked
 from arm.data.selection import Selection
-from arm.data.teachers import Faculty
-from arm.files import write_json, write_text
-from arm.method.formats import Format
-from arm.store.fingerprints import source_digests
+from arm.data.teachers import Teachers
+from arm.store.files import digest, file_digest, write_json, write_text
 from arm.tables import Table
+from arm.tasks.digests import source_digests
 
 # For `datasets`: each config's splits, and the file of each.
 _CONFIGS = {
@@ -25,10 +24,10 @@ _CONFIGS = {
 
 
 def make_card(
-    selection: Selection, faculty: Faculty, kept: list[Worked], rows: dict[str, int]
+    selection: Selection, teachers: Teachers, kept: list[Worked], rows: dict[str, int]
 ) -> dict[str, Any]:
     checker, formats = selection.checker, {}
-    for format in [*Format, *checker.rejected.keys() - set(Format)]:
+    for format in dict.fromkeys([*checker.formats.names, *checker.rejected]):
         lengths = [len(text) for w in kept for f, text in w.completions.items() if f == format]
         rejected = dict(sorted(checker.rejected[format].items()))
         tried = checker.passed[format] + sum(rejected.values())
@@ -41,17 +40,17 @@ def make_card(
             "mean_characters": mean(lengths) if lengths else None,
             "max_characters": max(lengths, default=None),
         }
-    teachers = {
-        str(format): tutor.teacher.model_dump(include={"model", "temperature"})
-        | {"prompt": tutor.prompt}
-        for format, tutor in faculty.tutors.items()
+    taught = {
+        str(format): teacher.settings.model_dump(include={"model", "temperature"})
+        | {"prompt": teacher.prompt}
+        for format, teacher in teachers.by_format.items()
         if selection.to_write
     }
     provenance = {
         "arm_version": version("arm-reasoning"),
         "sources": [source.model_dump(exclude_defaults=True) for source in selection.sources],
         "source_digests": source_digests(selection.sources),
-        "teachers": teachers,
+        "teachers": taught,
     }
     return {
         "rows": rows,
@@ -81,12 +80,15 @@ def write_card(card: dict[str, Any], folder: Path) -> None:
     for config, splits in _CONFIGS.items():
         filled = {split: name for split, name in splits.items() if card["rows"][name]}
         if files := [{"split": split, "path": f"{name}.jsonl"} for split, name in filled.items()]:
-            configs.append({"config_name": config, "data_files": files})
+            # `datasets` keys its cache by the front matter, so that must change with the rows.
+            content = [file_digest(folder / file["path"]) for file in files]
+            description = f"Rows {digest(content)}"
+            configs.append({"config_name": config, "data_files": files, "description": description})
     provenance = yaml.safe_dump(card["provenance"], sort_keys=False)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", provenance))])
     sections = [
         f"---\n{yaml.safe_dump({'configs': configs}, sort_keys=False)}---",
-        "# Four-format rationales",
+        "# Rationales in several formats",
         "Built by `arm prepare`. Every rationale has a valid layout and the right answer; its "
         "reasoning was not otherwise checked. Those from teachers are model-written. The sources "
         "keep their licences.",

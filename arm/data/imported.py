@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from arm.config.recipe import Source
 from arm.errors import UserError
-from arm.grading import infer_kind, majority
-from arm.method.formats import Format, parse
+from arm.grading import infer_kind
+from arm.grading.votes import majority
+from arm.method.formats import FormatSet, Parsed, parse
 from arm.tasks import convert, read_rows
 from arm.tasks.messages import Messages, as_messages, question_text
 from arm.tasks.problem import (
@@ -23,7 +24,7 @@ from arm.tasks.rows import Row, cell_text
 _Read = tuple[Messages, str, str | None, str | None]  # prompt, completion, gold, kind
 
 
-def read_rationales(source: Source) -> Iterator[tuple[Problem, list[str]]]:
+def read_rationales(source: Source, formats: FormatSet) -> Iterator[tuple[Problem, list[str]]]:
     """Each question with its completions, unchecked.
 
     Where a file has no answer column, the gold is the answer that most of a question's rationales
@@ -37,17 +38,24 @@ def read_rationales(source: Source) -> Iterator[tuple[Problem, list[str]]]:
     for number, reads in enumerate(by_question.values()):
         prompt, _, gold, kind = reads[0]
         completions = sorted(
-            (read[1] for read in reads), key=lambda text: parse(text).format != Format.DIRECT
+            (read[1] for read in reads),
+            key=lambda text: _parsed(text, formats).reasoning is not None,
         )
         question, kind = question_text(prompt), source.kind or kind
         if gold is None:
-            answers = [parse(completion).answer for completion in completions]
+            answers = [_parsed(completion, formats).answer for completion in completions]
             gold = answers[majority(answers, kind, question) or 0] or ""
         task = source.name or source.path
         yield (
             Problem(str(number), task, prompt, gold, kind or infer_kind(gold, question)),
             completions,
         )
+
+
+def _parsed(completion: str, formats: FormatSet) -> Parsed:
+    """A rationale in a format that is not wanted still has a say in the gold."""
+    parsed = formats.parse(completion)
+    return parsed if parsed.format else parse(completion)
 
 
 def _read(row: Row, source: Source) -> _Read:

@@ -2,67 +2,67 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from arm.config.recipe import Recipe
 from arm.data.card import format_table, make_card, write_card
+from arm.data.job import DataJob
 from arm.data.selection import Selection
-from arm.data.teachers import Faculty, from_the_data
+from arm.data.teachers import Teachers
 from arm.errors import UserError
-from arm.files import digest, write_jsonl
-from arm.store.run_folder import RunFolder
+from arm.store.files import digest, write_jsonl
+from arm.store.rows import QuestionRow, RationaleRow
 
 logger = logging.getLogger(__name__)
 
 
-def prepare(recipe: Recipe) -> dict[str, Any]:
-    run, selection = RunFolder(recipe), Selection(recipe)
-    faculty = Faculty(recipe.data, run.teacher_replies)
+def prepare(job: DataJob) -> dict[str, Any]:
+    selection, folder = Selection(job), job.folder
+    teachers = Teachers(job.data, job.formats, job.teacher_replies)
     check_sources(selection)
     kept = list(selection.ready)
-    if selection.to_write:
-        started = from_the_data(selection.to_write, selection.checker)
-        faculty.check_coverage(started)
-        asyncio.run(faculty.teach(started, selection.checker))
+    if started := selection.to_write:
+        teachers.check_coverage(started)
+        asyncio.run(teachers.teach(started, selection.checker))
         kept += filter(selection.is_usable, started)
 
     kept.sort(key=lambda worked: digest(["validation", worked.problem.key]))
-    held_out = round(recipe.data.validation_share * len(kept))
-    files = {
-        run.sft_rows: [row for worked in kept[held_out:] for row in worked.as_rows()],
-        run.validation_rows: [row for worked in kept[:held_out] for row in worked.as_rows()],
-        run.rl_rows: [problem.as_row() for problem in selection.rl],
-        run.test_rows: [
-            p.as_row() | {"id": str(number)} for number, p in enumerate(selection.test)
-        ],
+    held_out = round(job.data.validation_share * len(kept))
+    files: dict[Path, Sequence[RationaleRow | QuestionRow]] = {
+        folder.sft: [row for worked in kept[held_out:] for row in worked.as_rows(job.formats)],
+        folder.validation: [row for w in kept[:held_out] for row in w.as_rows(job.formats)],
+        folder.rl: [problem.as_row() for problem in selection.rl],
+        folder.test: [replace(p, id=str(i)).as_row() for i, p in enumerate(selection.test)],
     }
     for path, rows in files.items():
         write_jsonl(path, rows)
     card = make_card(
-        selection, faculty, kept, {path.stem: len(rows) for path, rows in files.items()}
+        selection, teachers, kept, {path.stem: len(rows) for path, rows in files.items()}
     )
-    write_card(card, run.stage("prepare"))
+    write_card(card, folder.root)
 
-    if recipe.needs_rationales:
+    if job.with_rationales:
         print(format_table(card))
     for what, count in card["removed"].items():
         logger.info("Removed %s: %d", what, count)
     logger.info(
         "Rows in %s: %s",
-        run.stage("prepare"),
+        folder.root,
         ", ".join(f"{n} {name}" for name, n in card["rows"].items()),
     )
-    if recipe.needs_rationales and not files[run.sft_rows]:
+    if job.with_rationales and not files[folder.sft]:
         raise UserError(
-            "No question has all four formats; the table says why. Use a better teacher or more "
+            "No question has every format; the table says why. Use a better teacher or more "
             "`data.attempts`, or keep partial questions with `data.complete_only: false`."
         )
     return {}
 
 
 def check_sources(selection: Selection) -> None:
-    recipe, data = selection.recipe, selection.recipe.data
-    if recipe.needs_rationales and not (data.questions or data.sft or data.rationales):
+    job, data = selection.job, selection.job.data
+    if job.with_rationales and not (data.questions or data.sft or data.rationales):
         raise UserError("SFT has no data. Set `data.questions`, `data.sft` or `data.rationales`.")
     if not selection.unreachable and not (
         selection.ready or selection.to_write or selection.checker.rejected or selection.rl

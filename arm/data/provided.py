@@ -1,13 +1,14 @@
 """What a data set itself provides: its rationale as Short CoT, and its question in open form."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from arm.grading.choice import options_in
 from arm.grading.latex import normalise
 from arm.grading.maths import rational
 from arm.grading.quantities import read_quantity
-from arm.method.formats import Format, render
+from arm.method.formats import Body, FormatSet
 from arm.tasks.problem import Problem
 
 _CALCULATOR_MARK = re.compile(r"<<[^<>]*>>")  # GSM8K's
@@ -32,13 +33,18 @@ _MENTIONS_OPTIONS = re.compile(
 )
 
 
-def own_short_cot(problem: Problem) -> str | None:
-    """The data's rationale, ending in the letter that it names itself, if any, else in the gold."""
-    if not problem.rationale:
-        return None
-    closing = _CLOSING_LETTER.search(problem.rationale) if problem.kind == "choice" else None
-    answer = closing[1].upper() if closing else problem.answer
-    return render(Format.SHORT_COT, answer, _CALCULATOR_MARK.sub("", problem.rationale))
+def provided(problem: Problem, formats: FormatSet) -> Iterator[str]:
+    """The completions that need no teacher.
+
+    The data's rationale ends in the letter that it names itself, if any, else in the gold.
+    """
+    for format in formats:
+        if format.body is Body.NOTHING:
+            yield format.render(problem.answer)
+        elif format.body is Body.NOTES and (notes := problem.rationale):
+            closing = _CLOSING_LETTER.search(notes) if problem.kind == "choice" else None
+            answer = closing[1].upper() if closing else problem.answer
+            yield format.render(answer, _CALCULATOR_MARK.sub("", notes))
 
 
 def open_form(problem: Problem) -> Problem | None:

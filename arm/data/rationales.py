@@ -2,41 +2,45 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 from arm.grading import is_correct
-from arm.method.formats import Format, parse
+from arm.method.formats import FormatSet
+from arm.store.rows import RationaleRow
 from arm.tasks.problem import Problem
 
 
 @dataclass
 class Worked:
     problem: Problem
-    completions: dict[Format, str] = field(default_factory=dict)
+    completions: dict[str, str] = field(default_factory=dict)  # by format
 
-    def as_rows(self) -> list[dict[str, Any]]:
-        """TRL's conversational prompt-completion layout, with our own columns beside it."""
-        shared = {key: getattr(self.problem, key) for key in ("task", "prompt", "answer", "kind")}
+    def as_rows(self, formats: FormatSet) -> list[RationaleRow]:
         return [
-            shared
-            | {"completion": [{"role": "assistant", "content": text}], "format": format.value}
-            for format in Format
-            if (text := self.completions.get(format))
+            RationaleRow(
+                task=self.problem.task,
+                prompt=self.problem.prompt,
+                answer=self.problem.answer,
+                kind=self.problem.kind,
+                completion=[{"role": "assistant", "content": text}],
+                format=str(name),
+            )
+            for name in formats.names
+            if (text := self.completions.get(name))
         ]
 
 
 class Checker:
-    def __init__(self, max_characters: int | None) -> None:
-        self.max_characters = max_characters
+    def __init__(self, formats: FormatSet, max_characters: int | None) -> None:
+        self.formats, self.max_characters = formats, max_characters
         self.rejected: dict[str, Counter[str]] = defaultdict(Counter)  # by format, then by cause
         self.passed: Counter[str] = Counter()
 
     def offer(self, worked: Worked, completion: str) -> bool:
         """Keep a completion if its layout is valid and its answer right."""
-        parsed, problem = parse(completion), worked.problem
+        parsed, problem = self.formats.parse(completion), worked.problem
         if parsed.format is None or not parsed.valid:
             cause = "invalid_layout"
-        elif parsed.format is not Format.DIRECT and not parsed.reasoning:
+        elif parsed.reasoning == "":
             cause = "empty"
         elif not is_correct(parsed.answer, problem.answer, problem.kind, problem.question):
             cause = "wrong_answer"
@@ -51,5 +55,5 @@ class Checker:
         self.reject(parsed.format, cause)
         return False
 
-    def reject(self, format: Format | None, cause: str) -> None:
+    def reject(self, format: str | None, cause: str) -> None:
         self.rejected[format or "none"][cause] += 1

@@ -7,7 +7,7 @@ from arm.grading import is_correct, sandbox
 from arm.grading.lenient import split_thinking
 from arm.method.answers import any_answer
 from arm.method.code import render_code, split_code
-from arm.method.formats import Format, parse, render
+from arm.method.formats import Body, FormatSpec, parse
 from arm.models.backends.protocol import Completion
 from arm.tasks.problem import Problem
 
@@ -18,19 +18,19 @@ class Rejected(Exception):
     """Its argument is the cause, as the data card counts it."""
 
 
-def as_completion(reply: Completion, format: Format, problem: Problem) -> str:
+def as_completion(reply: Completion, format: FormatSpec, problem: Problem) -> str:
     """The answer block holds the gold as the data spells it, once the teacher has matched it."""
     if reply.truncated:
         raise Rejected("truncated")
     thinking, text = split_thinking(reply.text)
     tagged = parse(text)  # a teacher may itself be an ARM model
     reasoning = (tagged.reasoning or "") if tagged.valid else text
-    if format is Format.LONG_COT:
+    if format.body is Body.THINKING:
         reasoning = thinking or reasoning
     if not text or not reasoning:
         raise Rejected("empty")
 
-    if format is Format.CODE:
+    if format.body is Body.PROGRAM:
         reasoning, answer = _executed(reasoning)
     else:
         answer = any_answer(text, problem.kind, problem.question)
@@ -40,7 +40,7 @@ def as_completion(reply: Completion, format: Format, problem: Problem) -> str:
             raise Rejected("no_reasoning")
     if not is_correct(answer, problem.answer, problem.kind, problem.question):
         raise Rejected("wrong_answer")
-    return render(format, problem.answer, reasoning)
+    return format.render(problem.answer, reasoning)
 
 
 def _executed(text: str) -> tuple[str, str | None]:

@@ -7,23 +7,24 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from arm.config.recipe import Recipe, Source
+from arm.config.recipe import Source
 from arm.data.imported import read_rationales
-from arm.data.provided import open_form
+from arm.data.job import DataJob
+from arm.data.provided import open_form, provided
 from arm.data.rationales import Checker, Worked
 from arm.errors import Unreachable
-from arm.files import digest
-from arm.method.formats import Format
-from arm.tasks import evaluation_sources, own_completions, problems, recipe_sources, sample
+from arm.method.formats import PAPER, parse
+from arm.store.files import digest
+from arm.tasks import own_completions, problems, sample
 from arm.tasks.problem import Problem
 
 
 class Selection:
-    def __init__(self, recipe: Recipe, skip_unreachable: bool = False) -> None:
-        self.recipe, self.skip_unreachable = recipe, skip_unreachable
-        self.checker = Checker(recipe.data.max_characters)
+    def __init__(self, job: DataJob, skip_unreachable: bool = False) -> None:
+        self.job, self.skip_unreachable = job, skip_unreachable
+        self.checker = Checker(job.formats, job.data.max_characters)
         self.ready: list[Worked] = []  # imported or generated
-        self.to_write: list[Problem] = []  # for teachers
+        self.to_write: list[Worked] = []  # begun from the data, for teachers to finish
         self.rl: list[Problem] = []
         self.test: list[Problem] = []
         self.removed: Counter[str] = Counter()
@@ -31,8 +32,8 @@ class Selection:
         self.unreachable: list[str] = []
         self._owner: dict[str, str] = {}
 
-        data = recipe.data
-        for source in evaluation_sources(recipe) + recipe_sources(recipe, data.exclude, "test"):
+        data = job.data
+        for source in data.exclude:
             with self._reaching():
                 self._reserve_for_evaluation(source)
         for sources, claim in (
@@ -41,14 +42,14 @@ class Selection:
             (data.sft, lambda source: self._add_sft(source, self._take(source, "sft"))),
             (data.rl, lambda source: self.rl.extend(self._take(source, "rl"))),
         ):
-            for source in recipe_sources(recipe, sources, "train"):
+            for source in sources:
                 self.sources.append(source)
                 with self._reaching():
                     claim(source)
 
     def is_usable(self, worked: Worked) -> bool:
         """With every format for every question, SFT favours none."""
-        needed = len(Format) if self.recipe.data.complete_only else 1
+        needed = len(self.job.formats) if self.job.data.complete_only else 1
         self.removed["questions that lack a format"] += len(worked.completions) < needed
         return len(worked.completions) >= needed
 
@@ -59,7 +60,7 @@ class Selection:
                 self._owner[form.key] = "test"
 
     def _divide(self, source: Source) -> None:
-        shares = self.recipe.data.shares
+        shares = self.job.data.shares
         taken = sorted(self._take(source, "questions"), key=lambda problem: digest(problem.key))
         test_end = round(shares.test * len(taken))
         sft_end = round((shares.test + shares.sft) * len(taken))
@@ -69,7 +70,7 @@ class Selection:
 
     def _import(self, source: Source) -> None:
         usable = []
-        for problem, completions in read_rationales(source):
+        for problem, completions in read_rationales(source, self.job.formats):
             if self._is_free([problem.key], "sft", set()):
                 worked = self._checked(problem, completions)
                 if self.is_usable(worked):
@@ -79,12 +80,15 @@ class Selection:
             self.ready.append(worked)
 
     def _add_sft(self, source: Source, taken: list[Problem]) -> None:
-        if not self.recipe.needs_rationales:
+        if not self.job.with_rationales:
             return
+        all_the_papers = all(format in PAPER for format in self.job.formats)
         for problem in taken:
-            if not (finished := own_completions(source, problem)):
-                self.to_write.append(problem)
-            elif self.is_usable(worked := self._checked(problem, finished)):
+            finished = own_completions(source, problem)
+            worked = self._checked(problem, finished or provided(problem, self.job.formats))
+            if not (finished and all_the_papers):
+                self.to_write.append(worked)
+            elif self.is_usable(worked):
                 self.ready.append(worked)
 
     def _take(self, source: Source, use: str) -> list[Problem]:
@@ -117,7 +121,10 @@ class Selection:
     def _checked(self, problem: Problem, completions: Iterable[str]) -> Worked:
         worked = Worked(problem)
         for completion in completions:
-            self.checker.offer(worked, completion)
+            if parse(completion).format and not self.job.formats.parse(completion).format:
+                self.removed["rationales in other formats"] += 1
+            else:
+                self.checker.offer(worked, completion)
         return worked
 
     @contextmanager

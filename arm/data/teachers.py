@@ -1,4 +1,4 @@
-"""Fills in the formats that a question lacks: from the data where it can, else from teachers."""
+"""Fills in the formats that a question lacks, each from its teacher."""
 
 import asyncio
 import os
@@ -7,59 +7,55 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from arm.config.recipe import Data, Teacher
-from arm.data.provided import own_short_cot
+from arm.config.recipe import Data, TeacherSettings
 from arm.data.rationales import Checker, Worked
 from arm.data.replies import Rejected, as_completion
-from arm.data.tutor import ReplyStore, Tutor
+from arm.data.teacher import ReplyStore, Teacher, prompt_file
 from arm.errors import UserError
-from arm.method.formats import Format, render
+from arm.method.formats import FormatSet, FormatSpec
 from arm.models.backends import load_backend
 from arm.models.backends.protocol import Backend
-from arm.tasks.problem import Problem
 
 RETRIES = 8  # the client backs off from half a second to eight, or as `Retry-After` says
 
 
-def from_the_data(problems: list[Problem], checker: Checker) -> list[Worked]:
-    """Direct from the gold, and Short CoT from the data's own rationale."""
-    started = [Worked(problem) for problem in problems]
-    for worked in started:
-        checker.offer(worked, render(Format.DIRECT, worked.problem.answer))
-        if own := own_short_cot(worked.problem):
-            checker.offer(worked, own)
-    return started
+def teacher_of(format: FormatSpec, data: Data) -> TeacherSettings | None:
+    return data.teachers.get(format.name, data.teachers.get("default")) if format.reasons else None
 
 
-class Faculty:
-    """A tutor for each format that has a teacher."""
+def prompt_files(formats: FormatSet, data: Data) -> list[Path]:
+    paths = (prompt_file(f, teacher) for f in formats if (teacher := teacher_of(f, data)))
+    return [path for path in paths if path and path.is_file()]
 
-    def __init__(self, data: Data, store: Path) -> None:
-        self.data, self.store = data, ReplyStore(store)
-        self.tutors = {
-            format: Tutor(format, teacher, self.store, self._connect)
-            for format in Format
-            if (teacher := data.teachers.of(format))
+
+class Teachers:
+    def __init__(self, data: Data, formats: FormatSet, store: Path) -> None:
+        self.data, self.formats, self.store = data, formats, ReplyStore(store)
+        self.by_format = {
+            format.name: Teacher(format, settings, self.store, self._connect)
+            for format in formats
+            if (settings := teacher_of(format, data))
         }
         self._backends: dict[object, Backend] = {}
 
     def check_coverage(self, started: list[Worked]) -> None:
-        for format in Format:
-            covered = format in self.tutors or any(format in w.completions for w in started)
-            if started and self.data.complete_only and not covered and format is not Format.DIRECT:
+        for format in self.formats:
+            name = format.name
+            covered = name in self.by_format or any(name in w.completions for w in started)
+            if started and self.data.complete_only and format.reasons and not covered:
                 raise UserError(
-                    f"Nothing would write the {format} rationales. Set "
-                    f"`data.teachers.{format}.model` or `data.teachers.default.model`, or give "
+                    f"Nothing would write the {name} rationales. Set "
+                    f"`data.teachers.{name}.model` or `data.teachers.default.model`, or give "
                     "finished ones as `data.rationales`."
                 )
 
     def estimate(self, started: list[Worked]) -> Iterator[str]:
-        for format, tutor in self.tutors.items():
-            lacking = [worked.problem for worked in started if format not in worked.completions]
-            yield tutor.estimate(lacking, self.data.attempts)
+        for name, teacher in self.by_format.items():
+            lacking = [worked.problem for worked in started if name not in worked.completions]
+            yield teacher.estimate(lacking, self.data.attempts)
 
     def missing_keys(self) -> set[str]:
-        names = {t.teacher.api_key_env for t in self.tutors.values() if t.teacher.base_url}
+        names = {t.settings.api_key_env for t in self.by_format.values() if t.settings.base_url}
         return {name for name in names if not os.environ.get(name)}
 
     async def teach(self, started: list[Worked], checker: Checker) -> None:
@@ -87,20 +83,20 @@ class Faculty:
                 await backend.close()
 
     async def _complete(self, worked: Worked, checker: Checker) -> None:
-        for format in Format:
+        for format in self.formats:
             for attempt in range(self.data.attempts):
-                if format in worked.completions or format not in self.tutors:
+                if format.name in worked.completions or format.name not in self.by_format:
                     break
                 try:
-                    reply = await self.tutors[format].ask(worked.problem, attempt)
+                    reply = await self.by_format[format.name].ask(worked.problem, attempt)
                     written = await asyncio.to_thread(as_completion, reply, format, worked.problem)
                     checker.offer(worked, written)
                 except Rejected as rejection:
-                    checker.reject(format, str(rejection))
-            if format not in worked.completions and self.data.complete_only:
+                    checker.reject(format.name, str(rejection))
+            if format.name not in worked.completions and self.data.complete_only:
                 return  # the question is lost, so spend nothing on its dearer formats
 
-    def _connect(self, teacher: Teacher) -> Backend:
+    def _connect(self, teacher: TeacherSettings) -> Backend:
         """On first use. Formats that have the same local model share its weights."""
         key = id(teacher) if teacher.base_url else teacher.model
         if key not in self._backends:

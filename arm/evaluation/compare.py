@@ -10,16 +10,15 @@ from typing import Any
 from arm.errors import UserError
 from arm.evaluation.metrics import Mean
 from arm.evaluation.samples import (
-    RESULTS,
-    Sample,
     Setting,
     evaluation_folder,
     grouped,
     setting_label,
     setting_of,
+    stored_results,
     stored_samples,
 )
-from arm.files import read_json
+from arm.store.rows import Sample
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +35,7 @@ def compare(baseline: Path, other: Path, baseline_mode: str | None = None) -> li
     A baseline with one setting, such as a plain model's, is the reference for all.
     """
     folders = [evaluation_folder(baseline), evaluation_folder(other)]
-    offered = {
-        setting_label(r["mode"], r["token_budget"])
-        for r in read_json(folders[0] / RESULTS)["results"]
-    }
+    offered = {setting_label(r["mode"], r["token_budget"]) for r in stored_results(folders[0])}
     baseline_mode = baseline_mode or (min(offered) if len(offered) == 1 else None)
     if baseline_mode and baseline_mode not in offered:
         raise UserError(
@@ -82,18 +78,21 @@ def compare(baseline: Path, other: Path, baseline_mode: str | None = None) -> li
 
 def _shared_questions(*folders: Path) -> Iterator[list[_BySetting]]:
     """For each question that both folders have, the samples of each."""
-    samples = (
-        _slim(s, side) for side, folder in enumerate(folders) for s in stored_samples(folder)
+    slim: Iterator[tuple[int, Sample]] = (
+        (side, {**sample, "completion": "", "drafts": []})
+        for side, folder in enumerate(folders)
+        for sample in stored_samples(folder)
     )
     unpaired: Counter[Path] = Counter()
-    for question in grouped(samples, lambda sample: sample["question"]):
+    # Paired by what was asked: ids and task names depend on the file that it came from.
+    for question in grouped(slim, lambda pair: pair[1]["question"]):
         sides: list[_BySetting] = [defaultdict(list) for _ in folders]
-        for sample in question:
-            sides[sample["side"]][setting_of(sample)].append(sample)
+        for side, sample in question:
+            sides[side][setting_of(sample)].append(sample)
         if all(sides):
             yield sides
         else:
-            unpaired[folders[question[0]["side"]]] += 1
+            unpaired[folders[question[0][0]]] += 1
     for folder, count in unpaired.items():
         logger.warning("Left out %d questions that only %s has.", count, folder)
 
@@ -108,20 +107,14 @@ def _reference(baseline: _BySetting, task: str, label: str) -> list[Sample] | No
     return found.get(task) or next(iter(found.values()), None)
 
 
-def _slim(sample: Sample, side: int) -> Sample:
-    kept = ("task", "mode", "token_budget", "correct", "tokens")
-    # Paired by what was asked: ids and task names depend on the file that it came from.
-    return {key: sample[key] for key in kept} | {"side": side, "question": sample["question"]}
-
-
 def _add(means: _Pairs, reference: list[Sample], samples: list[Sample]) -> None:
     before, after = (fmean(sample["correct"] for sample in side) for side in (reference, samples))
     means["baseline_accuracy"].add(before)
     means["accuracy"].add(after)
     means["difference"].add(after - before)
     if all(sample["tokens"] is not None for sample in reference + samples):
-        means["baseline_tokens"].add(fmean(sample["tokens"] for sample in reference))
-        means["tokens"].add(fmean(sample["tokens"] for sample in samples))
+        means["baseline_tokens"].add(fmean(sample["tokens"] or 0 for sample in reference))
+        means["tokens"].add(fmean(sample["tokens"] or 0 for sample in samples))
 
 
 def _summary(means: _Pairs) -> dict[str, Any]:

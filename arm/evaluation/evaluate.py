@@ -6,26 +6,26 @@ from collections.abc import Iterator
 from itertools import islice, tee
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from arm.config.recipe import Evaluation, Generation, Source
 from arm.errors import Unreachable, UserError
-from arm.evaluation.metrics import Result
 from arm.evaluation.output import claim_folder, write_results
-from arm.evaluation.samples import SAMPLES, Sample, graded
-from arm.files import append_row, open_to_append, read_jsonl
-from arm.inference.modes import Reply
+from arm.evaluation.samples import SAMPLES, graded
+from arm.inference.modes import Reply, check_modes
 from arm.inference.reasoner import CALIBRATION_QUESTIONS, Reasoner, in_order
 from arm.models.backends.protocol import Refused
-from arm.store.fingerprints import model_digest, source_digests, without_incidentals
+from arm.models.saved import formats_of
+from arm.store.files import append_row, open_to_append, read_jsonl
+from arm.store.fingerprints import model_digest, without_incidentals
+from arm.store.rows import Draft, Result, Sample, Ungraded
 from arm.tasks import problems, resolve, sample
+from arm.tasks.digests import source_digests
 from arm.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)
 Job = tuple[Problem, str, int | None, int]  # a problem, a mode, a token budget, a sample number
-_PROBLEM_COLUMNS = ("id", "task", "difficulty", "kind", "question", "answer")
 
 
 def evaluate(
@@ -36,7 +36,9 @@ def evaluate(
     curves: Path | None = None,
 ) -> list[Result]:
     """`curves` is a metrics file of RL, for the report."""
-    sources = task_sources(settings)
+    formats = formats_of(model, settings)
+    check_modes(settings.modes, formats, settings.voters)
+    settings, sources = settings.with_formats(formats), task_sources(settings)
     counts = [count_questions(source) for source in sources]  # a bad row fails before a model loads
     record = without_incidentals(settings.model_dump(mode="json", exclude_defaults=True))
     record |= {"model": model, "weights": model_digest(model), "sources": source_digests(sources)}
@@ -55,7 +57,7 @@ def evaluate(
             samples = _generate(reasoner, islice(_jobs(sources, settings), done, None), settings)
             for row in tqdm(samples, desc="evaluating", initial=done, total=total, mininterval=1):
                 append_row(file, row)
-    return write_results(folder, model, settings.lenient, curves)
+    return write_results(folder, model, formats, settings.lenient, curves)
 
 
 def describe(settings: Evaluation) -> Iterator[str]:
@@ -121,12 +123,23 @@ def _generate(reasoner: Reasoner, jobs: Iterator[Job], settings: Evaluation) -> 
             reply = next(replies)
         except Refused as error:
             raise UserError(f"{problem.task}, question {problem.id}: {error}") from error
-        row = {key: getattr(problem, key) for key in _PROBLEM_COLUMNS}
-        row |= {"mode": mode, "token_budget": budget, **_stored(reply)}
+        row: Ungraded = {
+            "id": problem.id,
+            "task": problem.task,
+            "difficulty": problem.difficulty,
+            "kind": problem.kind,
+            "question": problem.question,
+            "answer": problem.answer,
+            "mode": mode,
+            "token_budget": budget,
+            "completion": reply.completion,
+            "tokens": reply.tokens,
+            "truncated": reply.truncated,
+        }
         if len(reply.drafts) > 1:
             row["drafts"] = list(map(_stored, reply.drafts))
-        yield graded(row, settings)
+        yield graded(row, settings, reasoner.formats)
 
 
-def _stored(reply: Reply) -> dict[str, Any]:
+def _stored(reply: Reply) -> Draft:
     return {"completion": reply.completion, "tokens": reply.tokens, "truncated": reply.truncated}

@@ -2,18 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
 
-from arm.evaluation.samples import Sample, Setting, grouped, setting_of
-from arm.grading import majority
-from arm.method.formats import Format
-
-Result = dict[str, Any]
-
-_AVERAGED = ["accuracy", "maj_at_k", "pass_at_k", "tokens", "tokens_per_sample"]
-_AVERAGED += ["invalid_rate", "truncated_rate"]
+from arm.evaluation.samples import Setting, grouped, setting_of
+from arm.grading.votes import majority
+from arm.method.formats import FormatSet
+from arm.store.rows import Result, Sample
 
 
 @dataclass
@@ -40,8 +36,8 @@ class Mean:
 class _Tally:
     def __init__(self) -> None:
         self.per_question: dict[str, Mean] = defaultdict(Mean)
-        self.counts: Counter[str] = Counter()
-        self.k = 0
+        self.uses: Counter[str | None] = Counter()  # by format; None is invalid
+        self.k = self.truncated = self.gave_up = 0
         self.difficulties: set[str | None] = set()
 
     def add(self, samples: list[Sample]) -> None:
@@ -53,60 +49,62 @@ class _Tally:
         self.per_question["accuracy"].add(sum(correct) / len(correct))
         self.per_question["maj_at_k"].add(winner is not None and correct[winner])
         self.per_question["pass_at_k"].add(any(correct))
-        for cost in ("tokens", "tokens_paper_rule"):
-            if all(sample.get(cost) is not None for sample in samples):
-                self.per_question[cost].add(sum(sample[cost] for sample in samples))
+        for name, costs in (
+            ("tokens", [sample["tokens"] for sample in samples]),
+            ("tokens_paper_rule", [sample.get("tokens_paper_rule") for sample in samples]),
+        ):
+            if None not in costs:
+                self.per_question[name].add(sum(filter(None, costs)))
+
         self.k = max(self.k, len(samples))
         self.difficulties.add(first.get("difficulty"))
         for sample in samples:
             # An invalid reply counts as invalid, not as a use of the format that it opened with.
-            self.counts.update(["samples", sample["format"] if sample["valid"] else "invalid"])
-            self.counts.update(flag for flag in ("truncated", "grader_gave_up") if sample.get(flag))
+            self.uses[sample["format"] if sample["valid"] else None] += 1
+            self.truncated += sample["truncated"]
+            self.gave_up += sample["grader_gave_up"]
 
-    def result(self) -> Result:
-        accuracy, samples = self.per_question["accuracy"], self.counts["samples"]
-        costs = {
-            name: mean.mean
-            for name, mean in self.per_question.items()
-            if "tokens" in name and mean.count == accuracy.count
-        }
-        tokens = costs.get("tokens")
-        return {
-            "difficulty": next(iter(self.difficulties)) if len(self.difficulties) == 1 else None,
-            "k": self.k,
-            "n": accuracy.count,
-            "accuracy": accuracy.mean,
-            "stderr": accuracy.stderr,
-            "maj_at_k": self.per_question["maj_at_k"].mean,
-            "pass_at_k": self.per_question["pass_at_k"].mean,
-            "tokens": tokens,
-            **costs,
-            "tokens_per_sample": tokens and tokens * (accuracy.count / samples),
-            "format_share": {format.value: self.counts[format] / samples for format in Format},
-            "invalid_rate": self.counts["invalid"] / samples,
-            "truncated_rate": self.counts["truncated"] / samples,
-            "grader_gave_up": self.counts["grader_gave_up"],
-        }
+    def result(self, setting: Setting, model: str, formats: FormatSet, lenient: bool) -> Result:
+        accuracy, samples, tokens = self.per_question["accuracy"], self.uses.total(), self._cost()
+        result = Result(
+            model=model,
+            task=setting[0],
+            mode=setting[1],
+            token_budget=setting[2],
+            difficulty=next(iter(self.difficulties)) if len(self.difficulties) == 1 else None,
+            k=self.k,
+            n=accuracy.count,
+            accuracy=accuracy.mean,
+            stderr=accuracy.stderr,
+            maj_at_k=self.per_question["maj_at_k"].mean,
+            pass_at_k=self.per_question["pass_at_k"].mean,
+            tokens=tokens,
+            tokens_per_sample=tokens and tokens * (accuracy.count / samples),
+            format_share={str(name): self.uses[name] / samples for name in formats.names},
+            invalid_rate=self.uses[None] / samples,
+            truncated_rate=self.truncated / samples,
+            grader_gave_up=self.gave_up,
+            extraction="lenient" if lenient else "strict",
+        )
+        if (by_the_paper := self._cost("tokens_paper_rule")) is not None:
+            result["tokens_paper_rule"] = by_the_paper
+        return result
+
+    def _cost(self, name: str = "tokens") -> float | None:
+        """None unless every question has it."""
+        cost = self.per_question[name]
+        return cost.mean if cost.count == self.per_question["accuracy"].count else None
 
 
-def summarise(samples: Iterable[Sample], model: str, lenient: bool) -> list[Result]:
+def summarise(
+    samples: Iterable[Sample], model: str, formats: FormatSet, lenient: bool
+) -> list[Result]:
     """One result for each task and setting."""
     tallies: dict[Setting, _Tally] = defaultdict(_Tally)
-    slim = (sample | {"completion": None, "drafts": None} for sample in samples)
+    slim: Iterator[Sample] = ({**sample, "completion": "", "drafts": []} for sample in samples)
     for question in grouped(slim, lambda sample: (setting_of(sample), sample["id"])):
         tallies[setting_of(question[0])].add(question)
-    extraction = "lenient" if lenient else "strict"
-    return [
-        {
-            "model": model,
-            "task": task,
-            "mode": mode,
-            "token_budget": budget,
-            **tally.result(),
-            "extraction": extraction,
-        }
-        for (task, mode, budget), tally in tallies.items()
-    ]
+    return [tally.result(setting, model, formats, lenient) for setting, tally in tallies.items()]
 
 
 def mean_over_tasks(results: list[Result]) -> list[Result]:
@@ -115,19 +113,25 @@ def mean_over_tasks(results: list[Result]) -> list[Result]:
     for result in results:
         by_setting[result["mode"], result["token_budget"]].append(result)
 
-    def mean(values: list[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        return sum(known) / len(known) if len(known) == len(values) else None
+    return list(map(_merged, by_setting.values()))
 
-    def merged(tasks: list[Result]) -> Result:
-        shares = {f.value: mean([task["format_share"][f] for task in tasks]) for f in Format}
-        return {
-            **tasks[0],
-            **{key: mean([task[key] for task in tasks]) for key in _AVERAGED},
-            "task": "mean",
-            "n": sum(task["n"] for task in tasks),
-            "stderr": math.hypot(*(task["stderr"] for task in tasks)) / len(tasks),
-            "format_share": shares,
-        }
 
-    return list(map(merged, by_setting.values()))
+def _merged(tasks: list[Result]) -> Result:
+    def cost(values: list[float | None]) -> float | None:
+        return None if None in values else sum(filter(None, values)) / len(values)
+
+    shares = [task["format_share"] for task in tasks]
+    return {
+        **tasks[0],
+        "task": "mean",
+        "n": sum(task["n"] for task in tasks),
+        "accuracy": fmean(task["accuracy"] for task in tasks),
+        "stderr": math.hypot(*(task["stderr"] for task in tasks)) / len(tasks),
+        "maj_at_k": fmean(task["maj_at_k"] for task in tasks),
+        "pass_at_k": fmean(task["pass_at_k"] for task in tasks),
+        "tokens": cost([task["tokens"] for task in tasks]),
+        "tokens_per_sample": cost([task["tokens_per_sample"] for task in tasks]),
+        "format_share": {name: fmean(share[name] for share in shares) for name in shares[0]},
+        "invalid_rate": fmean(task["invalid_rate"] for task in tasks),
+        "truncated_rate": fmean(task["truncated_rate"] for task in tasks),
+    }

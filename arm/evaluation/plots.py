@@ -1,21 +1,28 @@
 """The report's figures, as SVG."""
 
 import io
+import math
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
+from statistics import fmean
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arm.evaluation.metrics import Result, mean_over_tasks
-from arm.method.formats import Format
+from arm.evaluation.metrics import mean_over_tasks
+from arm.method.formats import PAPER
+from arm.store.rows import Result
 
-FORMAT_COLOURS = dict(zip(Format, ("#009e73", "#56b4e9", "#e69f00", "#cc79a7"), strict=True))
-_MODE_COLOURS = {"adaptive": "#d55e00", "consensus": "#0072b2"} | FORMAT_COLOURS
+_PAPER_COLOURS = dict(zip(PAPER.names, ("#009e73", "#56b4e9", "#e69f00", "#cc79a7"), strict=True))
+_OTHER_COLOURS = ("#332288", "#999933", "#882255", "#44aa99", "#661100", "#6699cc")
+_MODE_COLOURS = {"adaptive": "#d55e00", "consensus": "#0072b2"}
 _DIFFICULTY_ORDER = {"easy": 0, "medium": 1, "hard": 2}
 _MOST_BARS = 30
+_Range = tuple[float, float, float]  # the least, the mean and the most
 # Task names are users' text: a `$` in one must not start a formula.
 STYLE: Any = {
     "text.parse_math": False,
@@ -27,6 +34,11 @@ STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+
+
+def format_colours(names: Iterable[str]) -> dict[str, str]:
+    spare = cycle(_OTHER_COLOURS)
+    return {name: _PAPER_COLOURS.get(name) or next(spare) for name in names}
 
 
 def as_svg(figure: Figure) -> str:
@@ -45,21 +57,21 @@ def accuracy_against_tokens(results: list[Result]) -> str | None:
     if not points:
         return None
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
-    axes = figure.subplots()
+    axes, formats = figure.subplots(), format_colours(points[0]["format_share"])
     budgets = sorted(
-        (p["tokens_per_sample"], 100 * p["accuracy"]) for p in points if p["token_budget"]
+        (p["tokens_per_sample"] or 0, 100 * p["accuracy"]) for p in points if p["token_budget"]
     )
     if budgets:
         axes.plot(*zip(*budgets, strict=True), ".-", color="#444444", label="token budgets")
     for point in points:
         if not point["token_budget"]:
             axes.errorbar(
-                point["tokens_per_sample"],
+                point["tokens_per_sample"] or 0,
                 100 * point["accuracy"],
                 100 * point["stderr"],
-                fmt="o" if point["mode"] in Format.__members__.values() else "D",
+                fmt="o" if point["mode"] in formats else "D",
                 markersize=8,
-                color=_MODE_COLOURS.get(point["mode"], "#888888"),
+                color=(_MODE_COLOURS | formats).get(point["mode"], "#888888"),
                 label=point["mode"],
             )
     axes.set(xlabel="tokens a reply", ylabel="accuracy (%)", xlim=(0, None))
@@ -81,7 +93,10 @@ def format_mix(results: list[Result]) -> str | None:
     mixes = [mean_over_tasks(groups[name])[0] for name in names]
     figure = Figure(figsize=(7.5, 1.2 + 0.4 * len(names)), layout="constrained")
     axes, left = figure.subplots(), [0.0] * len(names)
-    for label, colour in [*FORMAT_COLOURS.items(), ("invalid", "#bbbbbb")]:
+    for label, colour in [
+        *format_colours(mixes[0]["format_share"]).items(),
+        ("invalid", "#bbbbbb"),
+    ]:
         widths = [100 * mix["format_share"].get(label, mix["invalid_rate"]) for mix in mixes]
         axes.barh(
             [name if len(name) <= 30 else name[:29] + "…" for name in names],
@@ -102,21 +117,74 @@ def training_curves(history: Sequence[dict[str, Any]]) -> str | None:
     logs = [log for log in history if "accuracy" in log]
     if not logs:
         return None
-    figure = Figure(figsize=(9, 3), layout="constrained")
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
     shares, accuracy, length = figure.subplots(1, 3)
     stack_shares(shares, logs)
     steps = [log["step"] for log in logs]
-    accuracy.plot(steps, [100 * (log["accuracy"] or 0) for log in logs], color="#444444")
-    accuracy.set(xlabel="update", ylabel="rollout accuracy (%)")
-    length.plot(steps, [log["completions/mean_length"] for log in logs], color="#444444")
-    length.set(xlabel="update", ylabel="tokens a rollout", ylim=(0, None))
+    accuracy.plot(steps, [100 * (log["accuracy"] or 0) for log in logs], color="#999999")
+    length.plot(steps, [log["completions/mean_length"] for log in logs], color="#999999")
+
+    held_out = [log for log in history if "validation/accuracy" in log]
+    steps = [log["step"] for log in held_out]
+    for key in held_out[0] if held_out else ():
+        if key.endswith("/accuracy"):  # of all questions, then of each level
+            name = key.removesuffix("/accuracy")
+            accuracy.plot(steps, [100 * log[key] for log in held_out], ".-", label=name)
+            length.plot(steps, [log[f"{name}/tokens"] for log in held_out], ".-")
+    accuracy.set(xlabel="update", ylabel="accuracy (%); rollouts in grey")
+    length.set(xlabel="update", ylabel="tokens a reply", ylim=(0, None))
     figure.legend(loc="outside upper center", ncols=4)
     return as_svg(figure)
 
 
-def stack_shares(axes: Axes, logs: Sequence[dict[str, Any]]) -> None:
-    shares = [[100 * (log[f"formats/{format}/share"] or 0) for log in logs] for format in Format]
+def stack_shares(axes: Axes, logs: Sequence[Mapping[str, Any]]) -> None:
+    names = [found[1] for key in logs[0] if (found := re.fullmatch(r"formats/(\w+)/share", key))]
+    shares = [[100 * (log[f"formats/{name}/share"] or 0) for log in logs] for name in names]
     steps = [log["step"] for log in logs]
-    axes.stackplot(steps, shares, labels=list(Format), colors=list(FORMAT_COLOURS.values()))
+    axes.stackplot(steps, shares, labels=names, colors=list(format_colours(names).values()))
     axes.set(xlabel="update", ylabel="share of formats (%)", ylim=(0, 100))
     axes.margins(x=0)
+
+
+@matplotlib.rc_context(STYLE)
+def ranges(points: Mapping[str, tuple[_Range, _Range]]) -> str | None:
+    """Each point is tokens and accuracy."""
+    if not 0 < len(points) <= _MOST_BARS:
+        return None
+    figure = Figure(figsize=(7.5, 3.8 + 0.2 * len(points)), layout="constrained")
+    axes = figure.subplots()
+    for (label, (x, y)), marker in zip(points.items(), cycle("oDs^vP*")):
+        x_error, y_error = (
+            [[max(0, mean - low)], [max(0, high - mean)]] for low, mean, high in (x, y)
+        )
+        axes.errorbar(x[1], y[1], y_error, x_error, fmt=marker, markersize=8, label=label)
+    axes.set(xlabel="tokens a reply", ylabel="accuracy (%)", xlim=(0, None))
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside lower center")
+    return as_svg(figure)
+
+
+@matplotlib.rc_context(STYLE)
+def shares_side_by_side(histories: Mapping[str, list[list[dict[str, Any]]]]) -> str | None:
+    """Each label has the RL logs of its seeds, which are averaged."""
+    logged = {}
+    for label, seeds in histories.items():
+        of_rollouts = ([log for log in logs if "accuracy" in log] for logs in seeds)
+        if steps := list(zip(*of_rollouts, strict=False)):
+            logged[label] = steps
+    if not 0 < len(logged) <= _MOST_BARS:
+        return None
+    columns = min(3, len(logged))
+    rows = math.ceil(len(logged) / columns)
+    figure = Figure(figsize=(9, 0.5 + 2.4 * rows), layout="constrained")
+    legend: dict[str, Any] = {}
+    for place, (label, steps) in enumerate(logged.items(), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        keys = [key for key in steps[0][0] if key == "step" or key.endswith("/share")]
+        stack_shares(
+            axes, [{k: fmean(log[k] or 0 for log in logs) for k in keys} for logs in steps]
+        )
+        axes.set_title(label.replace(", ", "\n"), fontsize=9)
+        legend |= {str(area.get_label()): area for area in axes.collections}
+    figure.legend(handles=list(legend.values()), loc="outside upper center", ncols=4)
+    return as_svg(figure)

@@ -1,20 +1,24 @@
 """`arm score`: grades stored completions, with no model."""
 
+import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
+from arm.config.formats import format_set
 from arm.config.recipe import Scoring, Source
 from arm.errors import UserError
-from arm.evaluation.metrics import Result
 from arm.evaluation.output import claim_folder, write_results
-from arm.evaluation.samples import DERIVED, SAMPLES, Sample, graded, grouped
-from arm.files import read_jsonl, write_jsonl
+from arm.evaluation.samples import DERIVED, SAMPLES, graded, grouped, stored_formats
 from arm.grading import comparison
 from arm.inference.consensus import Consensus
-from arm.method.formats import Format
-from arm.store.fingerprints import source_digests
+from arm.inference.modes import check_modes
+from arm.method.formats import FormatSet
+from arm.store.files import read_jsonl, write_jsonl
+from arm.store.rows import Result, Sample, Ungraded
 from arm.tasks import convert
+from arm.tasks.digests import source_digests
 from arm.tasks.problem import has_columns, read_problem
 from arm.tasks.rows import Row, cell_text, read_file
 
@@ -29,23 +33,25 @@ def score(file: str, settings: Scoring, folder: Path, overwrite: bool = False) -
         )
     for _ in _read(source):  # a bad row fails before anything is written
         pass
-    record = settings.model_dump(mode="json", exclude_defaults=True)
+    formats = format_set(settings.formats, stored_formats(Path(file).parent))
+    check_modes([], formats, settings.voters)
+    record = settings.with_formats(formats).model_dump(mode="json", exclude_defaults=True)
     claim_folder(folder, record | {"sources": source_digests([source])}, overwrite)
 
-    write_jsonl(folder / SAMPLES, (graded(row, settings) for row in _read(source)))
-    write_jsonl(folder / DERIVED, _derive(folder / SAMPLES, settings))
-    return write_results(folder, file, settings.lenient)
+    write_jsonl(folder / SAMPLES, (graded(row, settings, formats) for row in _read(source)))
+    write_jsonl(folder / DERIVED, _derive(folder / SAMPLES, settings, formats))
+    return write_results(folder, file, formats, settings.lenient)
 
 
-def _read(source: Source) -> Iterator[Sample]:
+def _read(source: Source) -> Iterator[Ungraded]:
     def is_header(names: set[str]) -> bool:
         return "completion" in names and has_columns(source.columns, names)
 
-    def read(row: Row, number: int) -> Sample:
+    def read(row: Row, number: int) -> Ungraded:
         if "completion" not in row:
             raise UserError(f"no column 'completion' among {', '.join(row)}")
         problem = read_problem(row, source, number)
-        return row | {
+        known: Ungraded = {
             "id": problem.id,
             "task": cell_text(row.get("task")) or problem.task,
             "mode": cell_text(row.get("mode")).lower() or "adaptive",
@@ -56,9 +62,11 @@ def _read(source: Source) -> Iterator[Sample]:
             "answer": problem.answer,
             "completion": cell_text(row["completion"]),
             "tokens": _count(row, "tokens"),
-            **{key: _count(row, key) for key in row.keys() & {"tokens_paper_rule"}},
             "truncated": cell_text(row.get("truncated")).lower() in ("true", "1", "yes"),
         }
+        if "tokens_paper_rule" in row:
+            known["tokens_paper_rule"] = _count(row, "tokens_paper_rule")
+        return cast(Ungraded, {**row, **known})  # the user's other columns stay
 
     return convert(read_file(source.path, is_header), read)
 
@@ -70,36 +78,38 @@ def _count(row: Row, column: str) -> int | None:
     return int(float(text)) if text else None
 
 
-def _derive(samples: Path, settings: Scoring) -> Iterator[Sample]:
-    """Consensus and oracle, for each question that has all four forced formats."""
-    rule = Consensus(settings.voters, settings.full_consensus)
-    for question in grouped(read_jsonl(samples), lambda sample: (sample["task"], sample["id"])):
-        if len({sample["question"] for sample in question}) > 1:
-            raise UserError(
-                f"Different questions of '{question[0]['task']}' have the id '{question[0]['id']}'."
-            )
-        forced = [[sample for sample in question if sample["mode"] == format] for format in Format]
-        given = {sample["mode"] for sample in question}
-        for four in zip(*forced, strict=False):
-            drafts = dict(zip(Format, four, strict=True))
-            if "consensus" not in given:
-                paper = _replay(Consensus(ask_everyone=True), drafts)
-                reply = _replay(rule, drafts) | {"tokens_paper_rule": paper["tokens"]}
-                yield graded(reply, settings)
-            if "oracle" not in given:
-                # The cheapest right one, else the cheapest: a bound that includes lucky guesses.
-                yield min(four, key=lambda draft: (not draft["correct"], draft["tokens"] or 0)) | {
-                    "mode": "oracle"
-                }
+def _derive(samples: Path, settings: Scoring, formats: FormatSet) -> Iterator[Sample]:
+    """Consensus and oracle, for each question that has every forced format."""
+    stored: Iterator[Sample] = read_jsonl(samples)
+    with asyncio.Runner() as runner:
+        for question in grouped(stored, lambda sample: (sample["task"], sample["id"])):
+            if len({sample["question"] for sample in question}) > 1:
+                task, id = question[0]["task"], question[0]["id"]
+                raise UserError(f"Different questions of '{task}' have the id '{id}'.")
+            forced = [[s for s in question if s["mode"] == name] for name in formats.names]
+            given = {sample["mode"] for sample in question}
+            for drafts in zip(*forced, strict=False):
+                if "consensus" not in given and len(formats) > 2:
+                    yield runner.run(_consensus(drafts, settings, formats))
+                if "oracle" not in given:
+                    # The cheapest right one, else the cheapest: a bound with lucky guesses in it.
+                    best: Sample = min(drafts, key=lambda d: (not d["correct"], d["tokens"] or 0))
+                    yield best | {"mode": "oracle"}
 
 
-def _replay(rule: Consensus, drafts: dict[Format, Sample]) -> Sample:
-    answers: dict[Format, str | None] = {}
-    any_draft = drafts[Format.DIRECT]
-    while format := rule.next_format(answers, any_draft["kind"], any_draft["question"]):
-        answers[format] = drafts[format]["prediction"]
-    costs = [drafts[format]["tokens"] for format in answers]
-    return drafts[rule.winner(answers)] | {
-        "mode": "consensus",
-        "tokens": None if None in costs else sum(costs),
-    }
+async def _consensus(drafts: Sequence[Sample], settings: Scoring, formats: FormatSet) -> Sample:
+    by_format = dict(zip(formats.names, drafts, strict=True))
+
+    async def replay(rule: Consensus) -> Sample:
+        costs = []
+
+        async def ask(name: str) -> str | None:
+            costs.append(by_format[name]["tokens"])
+            return by_format[name]["prediction"]
+
+        winner = by_format[await rule.decide(ask, drafts[0]["kind"], drafts[0]["question"])]
+        return {**winner, "tokens": None if None in costs else sum(filter(None, costs))}
+
+    ours = await replay(Consensus.of(formats, settings.voters, settings.full_consensus))
+    papers = await replay(Consensus.of(formats, ask_everyone=True))
+    return {**ours, "mode": "consensus", "tokens_paper_rule": papers["tokens"]}

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
 from arm.evaluation import plots
-from arm.evaluation.metrics import Result
-from arm.evaluation.samples import Sample
 from arm.evaluation.table import results_table
-from arm.files import read_jsonl, write_text
+from arm.store.files import read_jsonl, write_text
+from arm.store.rows import Result, Sample
 
 _MOST_EXAMPLES = 48
 
@@ -22,18 +22,24 @@ def write_report(
         "Formats that the model chooses": plots.format_mix(results),
         "RL training": plots.training_curves(list(read_jsonl(curves)) if curves else []),
     }
+    write_page(
+        path,
+        title=results[0]["model"],
+        figures=figures,
+        note="± is the standard error over questions. Tokens are the mean for a question, every "
+        "draft included. Means, in the plots too, weigh each task equally.",
+        tables=[results_table(results)],
+        lenient=results[0]["extraction"] == "lenient",
+        gave_up=sum(result["grader_gave_up"] for result in results),
+        examples=_examples(samples),
+    )
+
+
+def write_page(path: Path, **content: Any) -> None:
     environment = Environment(
         loader=PackageLoader("arm.evaluation", "."), autoescape=True, trim_blocks=True
     )
-    page = environment.get_template("report.html.jinja").render(
-        model=results[0]["model"],
-        lenient=results[0]["extraction"] == "lenient",
-        gave_up=sum(result["grader_gave_up"] for result in results),
-        table=results_table(results),
-        figures={title: svg for title, svg in figures.items() if svg},
-        examples=_examples(samples),
-    )
-    write_text(path, page)
+    write_text(path, environment.get_template("report.html.jinja").render(content))
 
 
 def _examples(samples: Iterable[Sample]) -> list[Sample]:

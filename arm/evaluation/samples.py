@@ -6,37 +6,36 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from arm.config.formats import FormatKeys, format_set
 from arm.config.recipe import Scoring
+from arm.config.settings import validated
 from arm.errors import UserError
-from arm.files import read_jsonl
-from arm.grading import Verdict, grade, infer_kind
-from arm.inference.consensus import arbiters_answer
-from arm.method.answers import any_answer
-from arm.method.code import executed_answer
-from arm.method.formats import parse
+from arm.grading import Verdict, grade
+from arm.method.answers import answer_of, any_answer
+from arm.method.formats import FormatSet
+from arm.store.files import read_json, read_jsonl
+from arm.store.rows import Result, Sample, Ungraded
 
-Sample = dict[str, Any]
 Setting = tuple[str, str, int | None]  # task, mode, token budget
 
 SAMPLES = "samples.jsonl"
 DERIVED = "derived.jsonl"  # consensus and oracle, as `arm score` works them out
 RESULTS = "results.json"
+SETTINGS = "settings.json"
+
+T = TypeVar("T")
 
 
-def graded(row: Sample, scoring: Scoring) -> Sample:
-    """`row` has a mode, a question, an answer (the gold) and a completion."""
-    parsed, question = parse(row["completion"]), row["question"]
-    kind = row.get("kind") or infer_kind(row["answer"], question)
-    prediction = executed_answer(parsed) if scoring.run_code else parsed.answer
-    if row["mode"] == "consensus":
-        prediction = prediction or arbiters_answer(row["completion"])
-    if scoring.lenient and not prediction and not row.get("truncated"):
-        prediction = any_answer(row["completion"], kind, question)
-    verdict = grade(prediction, row["answer"], kind, question)
-    return row | {
-        "kind": kind,
+def graded(row: Ungraded, scoring: Scoring, formats: FormatSet) -> Sample:
+    parsed, question = formats.parse(row["completion"]), row["question"]
+    prediction = answer_of(row["completion"], formats, scoring.run_code)
+    if scoring.lenient and not prediction and not row["truncated"]:
+        prediction = any_answer(row["completion"], row["kind"], question, formats)
+    verdict = grade(prediction, row["answer"], row["kind"], question)
+    return {
+        **row,
         "format": parsed.format,
         "valid": parsed.valid,
         "prediction": prediction,
@@ -57,6 +56,16 @@ def stored_samples(folder: Path) -> Iterator[Sample]:
     return chain(read_jsonl(folder / SAMPLES), read_jsonl(folder / DERIVED))
 
 
+def stored_results(folder: Path) -> list[Result]:
+    return list(read_json(folder / RESULTS)["results"])
+
+
+def stored_formats(folder: Path) -> FormatSet | None:
+    """Those of the evaluation in this folder, unless they are the paper's."""
+    listed = (folder / SETTINGS).exists() and read_json(folder / SETTINGS).get("formats")
+    return format_set([validated(FormatKeys, keys) for keys in listed]) if listed else None
+
+
 def evaluation_folder(folder: Path) -> Path:
     """A run's folder stands for the evaluation in it."""
     for candidate in (folder, folder / "eval"):
@@ -65,7 +74,7 @@ def evaluation_folder(folder: Path) -> Path:
     raise UserError(f"There is no finished evaluation ({RESULTS}) in {folder}.")
 
 
-def grouped(samples: Iterable[Sample], key: Callable[[Sample], Any]) -> Iterator[list[Sample]]:
+def grouped(samples: Iterable[T], key: Callable[[T], Any]) -> Iterator[list[T]]:
     """Samples with equal keys, in order of first appearance. Sorted on disk, to spare memory."""
     with closing(sqlite3.connect("")) as database:
         database.execute("CREATE TABLE samples (key TEXT, sample TEXT)")

@@ -1,10 +1,12 @@
 """Results and comparisons as tables, for the terminal and the report."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from arm.evaluation.metrics import Result, mean_over_tasks
+from arm.evaluation.metrics import mean_over_tasks
 from arm.evaluation.samples import setting_label
-from arm.method.formats import Format
+from arm.method.formats import PAPER
+from arm.store.rows import Result
 from arm.tables import Table
 
 
@@ -27,7 +29,7 @@ def _result_row(result: Result, k: int) -> dict[str, str]:
         row[f"maj@{k}"] = f"{100 * result['maj_at_k']:.1f}"
         row[f"pass@{k}"] = f"{100 * result['pass_at_k']:.1f}"
         row["tokens/sample"] = _shown(result["tokens_per_sample"], ".1f")
-    shares = {format.removesuffix("_cot"): result["format_share"][format] for format in Format}
+    shares = {_heading(name): share for name, share in result["format_share"].items()}
     shares |= {"invalid": result["invalid_rate"], "cut": result["truncated_rate"]}
     return row | {name: f"{share:.0%}" for name, share in shares.items()}
 
@@ -45,7 +47,11 @@ def _comparison_row(found: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _setting(result: Result) -> dict[str, str]:
+def _heading(format: str) -> str:
+    return format.removesuffix("_cot") if format in PAPER.names else format
+
+
+def _setting(result: Mapping[str, Any]) -> dict[str, str]:
     mode = setting_label(result["mode"], result["token_budget"])
     return {"task": result["task"], "mode": mode, "n": str(result["n"])}
 

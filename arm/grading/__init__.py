@@ -1,9 +1,11 @@
 """Is this answer right? One grader serves the reward, data checks, votes and evaluation."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from enum import Enum
 from functools import cache
+from typing import NamedTuple
 
 from arm.errors import unknown
 from arm.grading.choice import named_letters, options_in, same_choice
@@ -24,6 +26,13 @@ class Verdict(Enum):
     CORRECT = "correct"
     WRONG = "wrong"
     GAVE_UP = "gave_up"  # too long or too slow to judge: wrong, and counted apart
+
+
+class Attempt(NamedTuple):
+    prediction: str | None
+    gold: str
+    kind: str | None
+    question: str
 
 
 def is_correct(
@@ -53,21 +62,9 @@ def grade(
         return Verdict.GAVE_UP
 
 
-def agree(first: str | None, second: str | None, kind: str | None, question: str) -> bool:
-    """Whether two answers are equivalent. A missing answer agrees with nothing."""
-    if not first or not second or len(second) > MAX_EXTRA_CHARACTERS:
-        return False
-    return is_correct(first, second, kind, question)
-
-
-def majority(answers: list[str | None], kind: str | None, question: str) -> int | None:
-    """The index of the answer that most others agree with, the earliest in a tie."""
-    votes: dict[int, int] = {}
-    for index, answer in enumerate(answers):
-        if answer:
-            leader = next((i for i in votes if agree(answer, answers[i], kind, question)), index)
-            votes[leader] = votes.get(leader, 0) + 1
-    return max(votes, key=votes.__getitem__, default=None)
+def grade_all(attempts: Iterable[Attempt]) -> list[Verdict]:
+    with ThreadPoolExecutor() as pool:  # sympy works in other processes
+        return list(pool.map(lambda attempt: grade(*attempt), attempts))
 
 
 def infer_kind(gold: str, question: str | None = None) -> str:

@@ -1,4 +1,4 @@
-"""The budget dial: one checkpoint serves any token budget between Direct's cost and Long CoT's.
+"""The budget dial: one checkpoint serves any token budget between its formats' costs.
 
 A question gets the format that maximises  log p(tag | question) - tilt * mean cost of the format.
 The tilt is a price for tokens. Calibration finds the one at which a sample meets the budget.
@@ -10,8 +10,6 @@ from itertools import combinations
 
 import numpy as np
 
-from arm.method.formats import Format
-
 
 @dataclass(frozen=True)
 class Dial:
@@ -19,9 +17,10 @@ class Dial:
     tilt: float
     expected_tokens: float
 
-    def choose(self, tag_logprobs: Sequence[float]) -> Format:
+    def choose(self, tag_logprobs: Sequence[float]) -> int:
+        """The format's place in its set."""
         scores = np.array(tag_logprobs) - self.tilt * np.array(self.mean_costs)
-        return list(Format)[int(scores.argmax())]
+        return int(scores.argmax())
 
 
 class Calibration:
@@ -34,7 +33,7 @@ class Calibration:
         ties = np.unique(
             [
                 (logprobs_qf[:, a] - logprobs_qf[:, b]) / gap
-                for a, b in combinations(range(len(Format)), 2)
+                for a, b in combinations(range(len(self._mean_costs)), 2)
                 if (gap := self._mean_costs[a] - self._mean_costs[b])
             ]
             or [0.0]

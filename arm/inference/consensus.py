@@ -1,36 +1,51 @@
-"""The consensus rule: if the voters all agree, theirs is the answer; otherwise Long CoT decides.
+"""Consensus: if the voters all agree, theirs is the answer; otherwise the dearest format decides.
 
-It generates nothing itself, so the same rule runs on a live model and on stored completions.
+It asks a source for drafts, so the same rule runs on a live model and on stored completions.
 """
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
-from arm.grading import agree
-from arm.method.formats import PAPER_VOTERS, Format, answer_after_reasoning
+from arm.errors import UserError
+from arm.grading.votes import agree
+from arm.method.formats import FormatSet
+
+Ask = Callable[[str], Awaitable[str | None]]  # from a format's name to its draft's answer
 
 
 @dataclass(frozen=True)
 class Consensus:
-    voters: Sequence[Format] = PAPER_VOTERS
+    voters: Sequence[str]
+    arbiter: str
     # The paper asks every voter, even when one has already broken the agreement.
     ask_everyone: bool = False
 
-    def next_format(
-        self, answers: Mapping[Format, str | None], kind: str | None, question: str
-    ) -> Format | None:
-        """The format to draft next, given the answers so far, or None when the rule has decided."""
-        votes = [answers[voter] for voter in self.voters if voter in answers]
-        united = all(votes) and all(agree(vote, votes[0], kind, question) for vote in votes[1:])
-        if len(votes) < len(self.voters) and (united or self.ask_everyone):
-            return self.voters[len(votes)]
-        return None if united or Format.LONG_COT in answers else Format.LONG_COT
+    @classmethod
+    def of(cls, formats: FormatSet, voters: Sequence[str] = (), ask_everyone: bool = False) -> Self:
+        *cheaper, arbiter = formats.names
+        if len(cheaper) < 2:
+            raise UserError(
+                f"Consensus needs two voters beside {arbiter}, but the formats are only "
+                f"{' and '.join(formats.names)}."
+            )
+        if voters and not (2 <= len(voters) == len(set(voters) & set(cheaper))):
+            raise UserError(f"voters: name two or more of {', '.join(cheaper)}.")
+        return cls([formats[name].name for name in voters or cheaper], arbiter, ask_everyone)
 
-    def winner(self, answers: Mapping[Format, str | None]) -> Format:
-        """The draft that gives the reply, once `next_format` is None."""
-        return Format.LONG_COT if Format.LONG_COT in answers else self.voters[0]
-
-
-def arbiters_answer(long_cot: str) -> str | None:
-    """Nothing comes after Long CoT, so it is heard even if it mused about the tags on the way."""
-    return answer_after_reasoning(long_cot, Format.LONG_COT)
+    async def decide(self, ask: Ask, kind: str | None, question: str) -> str:
+        """The format whose draft gives the reply."""
+        votes, united = [], True
+        for voter in self.voters:
+            votes.append(await ask(voter))
+            if len(votes) == 1:
+                united = bool(votes[0])
+            elif united:
+                united = await asyncio.to_thread(agree, votes[-1], votes[0], kind, question)
+            if not (united or self.ask_everyone):
+                break
+        if united:
+            return self.voters[0]
+        await ask(self.arbiter)
+        return self.arbiter

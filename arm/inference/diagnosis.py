@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 
-from arm.method.formats import ANSWER_CLOSING, Format, parse
+from arm.method.formats import FormatSet
 
 logger = logging.getLogger(__name__)
 
@@ -12,13 +12,15 @@ _NEARLY_ALL = 0.9
 _SHOWN_CHARACTERS = 400
 
 
-def warn_if_invalid(replies: Iterable[tuple[str, bool]], what: str = "replies") -> None:
+def warn_if_invalid(
+    replies: Iterable[tuple[str, bool]], formats: FormatSet, what: str = "replies"
+) -> None:
     """Each reply is a completion, and whether it was cut off."""
     total, causes, examples = 0, Counter[str](), dict[str, str]()
     for completion, truncated in replies:
         total += 1
-        if not parse(completion).valid:
-            causes[cause := likely_cause(completion, truncated)] += 1
+        if not formats.parse(completion).valid:
+            causes[cause := likely_cause(completion, truncated, formats)] += 1
             examples.setdefault(cause, completion)
     if not total or causes.total() < _NEARLY_ALL * total:
         return
@@ -32,23 +34,23 @@ def warn_if_invalid(replies: Iterable[tuple[str, bool]], what: str = "replies") 
     )
 
 
-def likely_cause(completion: str, truncated: bool) -> str:
-    text, format = completion.strip(), parse(completion).format
-    if text in ("", *(format.opening for format in Format)) and not truncated:
+def likely_cause(completion: str, truncated: bool, formats: FormatSet) -> str:
+    text, format = completion.strip(), formats.parse(completion).format
+    if text in ("", *formats.openings) and not truncated:
         return "the reply is empty. A server may have filtered it, or stop at the wrong token."
     if "<think>" in text or "</think>" in text:
         return (
             "the model thinks in a block of its own. Serve it with its own chat template and no "
             "reasoning parser. To evaluate a model without ARM's tags, use `arm eval --lenient`."
         )
-    answered, closing, rest = text.partition(ANSWER_CLOSING)
-    if rest and parse(answered + closing).valid:
+    if formats.goes_on_after_answer(text):
         return "the model goes on after its answer. Its stop token may not be set or learnt."
     if format and truncated:
         return "replies are cut off. Raise `max_tokens`, or in RL `max_completion_length`."
-    if not any(format.closing in text for format in Format):
+    if not any(format.closing in text for format in formats):
         return (
-            "the model has not learnt ARM's tags in SFT, or is given another prompt than in "
-            "training. To evaluate a model without them, use `arm eval --lenient`."
+            "the model has not learnt these tags in SFT, or is given another prompt than in "
+            "training. Name other tags with --formats. For a model with none, use "
+            "`arm eval --lenient`."
         )
     return "the tags are out of order. SFT may be too short, or the temperature too high."

@@ -6,13 +6,16 @@ The backend batches whatever the coroutines of many questions ask for at once.
 import asyncio
 import math
 import zlib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from arm.config.recipe import Grading
+from arm.config.recipe import Answering
+from arm.errors import UserError, unknown
 from arm.inference.budget import Dial
-from arm.inference.consensus import Consensus, arbiters_answer
-from arm.method.code import executed_answer
-from arm.method.formats import ANSWER_OPENING, Format, parse
+from arm.inference.consensus import Consensus
+from arm.method.answers import answer_of
+from arm.method.formats import PAPER, FormatSet, FormatSpec
 from arm.models.backends.protocol import Backend, OnText, Request
 from arm.tasks.messages import question_text
 
@@ -20,7 +23,7 @@ from arm.tasks.messages import question_text
 @dataclass(frozen=True)
 class Reply:
     answer: str | None  # None if there is no answer block to trust
-    format: Format | None
+    format: str | None  # an `arm.Format`, if it is one of the paper's
     reasoning: str | None
     tokens: int  # of all drafts, prefilled tags included
     truncated: bool
@@ -33,65 +36,66 @@ class Reply:
 @dataclass(frozen=True)
 class Modes:
     backend: Backend
-    settings: Grading
+    settings: Answering
+    formats: FormatSet
 
-    async def single(
-        self, request: Request, format: Format | None, on_text: OnText | None
+    async def answer(
+        self, request: Request, mode: str, kind: str | None, on_text: OnText | None
     ) -> Reply:
-        """Instruction-guided, or adaptive when there is no format."""
+        if mode == "consensus":
+            return await self._consensus(request, kind, on_text)
+        format = None if mode == "adaptive" else self.formats[mode]
         draft = await self._draft(request, format, on_text)
         return replace(draft, drafts=(draft,))
 
     async def dialled(self, request: Request, dial: Dial, on_text: OnText | None) -> Reply:
-        return await self.single(request, dial.choose(await self.tag_logprobs(request)), on_text)
-
-    async def consensus(self, request: Request, kind: str | None, on_text: OnText | None) -> Reply:
-        rule = Consensus(self.settings.voters, self.settings.full_consensus)
-        question = question_text(request.messages)
-        drafts: dict[Format, Reply] = {}
-        answers: dict[Format, str | None] = {}
-        while format := await asyncio.to_thread(rule.next_format, answers, kind, question):
-            decides = format is Format.LONG_COT
-            drafts[format] = await self._draft(request, format, on_text if decides else None)
-            answers[format] = drafts[format].answer
-        winner = drafts[rule.winner(answers)]
-        return replace(
-            winner,
-            answer=winner.answer or arbiters_answer(winner.completion),
-            tokens=sum(draft.tokens for draft in drafts.values()),
-            drafts=tuple(drafts.values()),
-        )
-
-    async def tag_logprobs(self, request: Request) -> list[float]:
-        return await self.backend.prefill_logprobs(request.messages, [f.prefill for f in Format])
+        chosen = self.formats.names[dial.choose(await self._tag_logprobs(request))]
+        return await self.answer(request, chosen, None, on_text)
 
     async def measure(self, request: Request) -> tuple[list[float], list[int]]:
         """What calibration needs: how likely each format is, and what it costs."""
-        logprobs = await self.tag_logprobs(request)
-        drafts = await asyncio.gather(*(self._draft(request, format) for format in Format))
+        logprobs = await self._tag_logprobs(request)
+        drafts = await asyncio.gather(*(self._draft(request, format) for format in self.formats))
         return logprobs, [draft.tokens for draft in drafts]
 
     async def answer_tokens(self, reply: Reply) -> int:
         """How many of a reply's tokens are its answer block. All the others were reasoning."""
         own = next(draft.tokens for draft in reply.drafts if draft.completion == reply.completion)
-        if reply.format in (None, Format.DIRECT):
+        if reply.reasoning is None:
             return own
         if reply.answer is None:
             return 0
-        block = reply.completion[reply.completion.rindex(ANSWER_OPENING) :]
+        block = self.formats.answer_part(reply.completion)
         estimate = math.ceil(own * len(block) / len(reply.completion))
         return min(own, await self.backend.count_tokens(block) or estimate)
 
+    async def _consensus(self, request: Request, kind: str | None, on_text: OnText | None) -> Reply:
+        rule = Consensus.of(self.formats, self.settings.voters, self.settings.full_consensus)
+        drafts: dict[str, Reply] = {}
+
+        async def ask(name: str) -> str | None:
+            follow = on_text if name == rule.arbiter else None
+            drafts[name] = await self._draft(request, self.formats[name], follow)
+            return drafts[name].answer
+
+        winner = await rule.decide(ask, kind, question_text(request.messages))
+        tokens = sum(draft.tokens for draft in drafts.values())
+        return replace(drafts[winner], tokens=tokens, drafts=tuple(drafts.values()))
+
+    async def _tag_logprobs(self, request: Request) -> list[float]:
+        prefills = [format.prefill for format in self.formats]
+        return await self.backend.prefill_logprobs(request.messages, prefills)
+
     async def _draft(
-        self, request: Request, format: Format | None, on_text: OnText | None = None
+        self, request: Request, format: FormatSpec | None, on_text: OnText | None = None
     ) -> Reply:
         if format:  # voters must not share their random numbers
-            request = replace(reseeded(request, format), prefill=format.prefill)
+            request = replace(reseeded(request, format.name), prefill=format.prefill)
         completion = await self.backend.generate(request, on_text)
-        parsed = parse(completion.text)
-        run_code = self.settings.run_code and parsed.format is Format.CODE
+        parsed, run_code = self.formats.parse(completion.text), self.settings.run_code
+        read = partial(answer_of, completion.text, self.formats, run_code)
         return Reply(
-            answer=await asyncio.to_thread(executed_answer, parsed) if run_code else parsed.answer,
+            answer=await asyncio.to_thread(read) if run_code else read(),
             format=parsed.format,
             reasoning=parsed.reasoning,
             tokens=completion.tokens,
@@ -100,6 +104,17 @@ class Modes:
             completion=completion.text,
             prompt_tokens=completion.prompt_tokens,
         )
+
+
+def check_modes(modes: Collection[str], formats: FormatSet, voters: Sequence[str] = ()) -> None:
+    known = ("adaptive", "consensus", *formats.names)
+    for mode in modes:
+        if mode in PAPER.names and mode not in known:
+            raise UserError(f"The model has no '{mode}' format, only: {', '.join(formats.names)}.")
+        if mode not in known:
+            raise unknown("mode", mode, known)
+    if voters or "consensus" in modes:
+        Consensus.of(formats, voters)
 
 
 def reseeded(request: Request, *salt: object) -> Request:

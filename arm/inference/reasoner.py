@@ -15,13 +15,14 @@ from concurrent.futures import Future
 from contextlib import closing
 from typing import Any, Self, TypeVar
 
-from arm.config.recipe import Generation, check_mode, validated
+from arm.config.recipe import Generation
+from arm.config.settings import validated
 from arm.errors import UserError
 from arm.inference.budget import Calibration, Dial
-from arm.inference.modes import Modes, Reply, reseeded
-from arm.method.formats import Format
+from arm.inference.modes import Modes, Reply, check_modes, reseeded
 from arm.models.backends import load_backend
 from arm.models.backends.protocol import Backend, OnText, Request
+from arm.models.saved import formats_of
 from arm.tasks.messages import Messages, as_messages, question_text
 
 CALIBRATION_QUESTIONS = 256
@@ -38,20 +39,22 @@ class Reasoner:
     ) -> None:
         """`model` is a folder, a Hub id, or a name that the server at `base_url` serves.
 
-        `settings` are the keys of `arm.recipe.Generation`, such as temperature, max_tokens, seed,
-        voters and run_code.
+        `settings` are the keys of docs/serving.md, such as temperature, max_tokens, seed,
+        formats, voters and run_code.
         """
         self.model = str(model)
         self.settings = validated(
             Generation, {"backend": backend, "base_url": base_url, **settings}
         )
+        self.formats = formats_of(self.model, self.settings)
+        check_modes([], self.formats, self.settings.voters)
         self._calibration: Calibration | None = None
         self._dials: dict[float, Dial] = {}
         self._loop = asyncio.new_event_loop()
         self._backend: Backend = load_backend(
             self.model, backend, base_url, **self.settings.backend_options
         )
-        self._modes = Modes(self._backend, self.settings)
+        self._modes = Modes(self._backend, self.settings, self.formats)
         thread = threading.Thread(target=_run, args=(self._loop, self._backend), daemon=True)
         thread.start()
         self._finalise = weakref.finalize(self, _stop, self._loop, thread)
@@ -70,7 +73,7 @@ class Reasoner:
         asked: list[Any] = [questions] if isinstance(questions, str) else list(questions)
         if asked and isinstance(asked[0], dict):  # one conversation
             asked = [asked]
-        check_mode(mode)
+        check_modes([mode], self.formats)
         if asked and token_budget is not None and self._calibration is None:
             self.calibrate(asked)
         futures = (
@@ -95,7 +98,7 @@ class Reasoner:
         answers. `on_text` follows the completion that gives the reply, from another thread.
         `sampling` overrides temperature, top_p, max_tokens or seed.
         """
-        check_mode(mode)
+        check_modes([mode], self.formats)
         request = self._request(question, sample, **sampling)
         if token_budget is not None:
             if mode != "adaptive":
@@ -103,10 +106,7 @@ class Reasoner:
                     f"A token budget chooses the format, so it cannot go with '{mode}'."
                 )
             return self._start(self._modes.dialled(request, self._dial(token_budget), on_text))
-        if mode == "consensus":
-            return self._start(self._modes.consensus(request, kind, on_text))
-        format = None if mode == "adaptive" else Format(mode)
-        return self._start(self._modes.single(request, format, on_text))
+        return self._start(self._modes.answer(request, mode, kind, on_text))
 
     def calibrate(self, questions: Sequence[Question]) -> None:
         """Measure what each format costs on an even sample of questions. No golds are needed."""
@@ -141,7 +141,7 @@ class Reasoner:
             raise UserError("The question is empty.")
         messages = as_messages(question, self.settings.system_prompt)
         sampling = self.settings.model_dump(include={"temperature", "top_p", "max_tokens", "seed"})
-        request = Request(messages, **sampling | overrides)
+        request = Request(messages, openings=self.formats.openings, **sampling | overrides)
         return reseeded(request, sample, messages)
 
     def _dial(self, token_budget: float) -> Dial:

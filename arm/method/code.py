@@ -3,7 +3,6 @@
 import re
 
 from arm.grading import sandbox
-from arm.method.formats import Format, Parsed
 
 
 def render_code(program: str, function: str, output: str) -> str:
@@ -17,12 +16,7 @@ def split_code(reasoning: str) -> tuple[str, str] | None:
     return (reasoning[: call.start()].rstrip(), call[1].strip()) if call else None
 
 
-def executed_answer(parsed: Parsed) -> str | None:
-    """What a Code completion's program returns. In every other case, the model's own answer."""
-    if (
-        parsed.valid
-        and parsed.format is Format.CODE
-        and (code := split_code(parsed.reasoning or ""))
-    ):
-        return sandbox.run(*code).answer or parsed.answer
-    return parsed.answer
+def executed_answer(reasoning: str) -> str | None:
+    """What the program returns, if it runs."""
+    code = split_code(reasoning)
+    return sandbox.run(*code).answer if code else None

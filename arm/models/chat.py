@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from arm.errors import Unreachable, UserError, first_line
-from arm.method.formats import TAGS
+from arm.method.formats import PAPER, FormatSet
 from arm.tasks.messages import Messages
 
 if TYPE_CHECKING:
@@ -97,11 +97,11 @@ class Renderer:
         ids = [self.tokenizer.eos_token_id, *self._eos_ids, *(i for i in ending if i in added)]
         return list(dict.fromkeys(i for i in ids if i is not None))
 
-    def adapt_for_training(self) -> None:
+    def adapt_for_training(self, formats: FormatSet = PAPER) -> None:
         """Make sure that a reply can start with one of our tags, and that the tags survive."""
         if self.tokenizer.eos_token_id is None:
             raise UserError("The tokenizer has no EOS token, so the model could not learn to stop.")
-        for tag in TAGS:
+        for tag in formats.tags:
             if tag not in self.tokenizer.decode(self.encode(tag), skip_special_tokens=True):
                 raise UserError(
                     f"The tokenizer treats {tag} as special or unknown, so it would vanish from "

@@ -5,45 +5,49 @@ from collections.abc import Iterable, Iterator, Sequence
 from arm.config.recipe import Recipe
 from arm.data.prepare import check_sources
 from arm.data.selection import Selection
-from arm.data.teachers import Faculty, from_the_data
+from arm.data.teachers import Teachers
 from arm.errors import Unreachable, first_line
-from arm.method.formats import Format
 from arm.models import hardware
 from arm.run import launcher, pipeline
-from arm.store.run_folder import RunFolder
+from arm.run.preflight import check
+from arm.run.records import Records
+from arm.run.stages import STAGES, data_job
 from arm.tables import printable
-from arm.training import footprint, plan
+from arm.training import footprint, preview
+from arm.training.checks import missing_packages
+from arm.training.validation import hold_out
 
 
 def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
     recipe = pipeline.settled(recipe)
-    folder, processes = RunFolder(recipe), launcher.process_count(recipe)
-    stages = [stage for stage in stages or [] if stage in folder.stages] or folder.stages
-    pipeline.check(recipe, stages, overwrite, dry=True)
-    todo = [stage for stage in stages if not folder.is_done(stage) or folder.changes(stage)]
-    _section("run", [f"folder {folder.root}", f"stages to run: {', '.join(todo) or 'none'}"])
+    records, job, processes = Records(recipe), data_job(recipe), launcher.process_count(recipe)
+    stages = [stage for stage in stages or [] if stage in records.stages] or records.stages
+    check(recipe, stages, overwrite, dry=True)
+    todo = [stage for stage in stages if not records.is_done(stage) or records.changes(stage)]
+    _section("run", [f"folder {recipe.output_dir}", f"stages to run: {', '.join(todo) or 'none'}"])
 
-    selection = Selection(recipe, skip_unreachable=True)
+    selection = Selection(job, skip_unreachable=True)
     check_sources(selection)
-    started = from_the_data(selection.to_write, selection.checker)
+    started = selection.to_write
+    _section("formats", [f"{format.name}: {format.opening}" for format in job.formats])
     _section("data", _describe_data(selection))
-    missing = [f"{name} is not installed" for name in plan.missing_packages(recipe)]
+    missing = [f"{name} is not installed" for name in missing_packages(recipe)]
     unchecked = selection.unreachable + missing
     if problem := hardware.driver_problem():
         _section("GPU", [problem])
 
-    faculty = Faculty(recipe.data, folder.teacher_replies)
-    faculty.check_coverage(started)
-    if faculty.tutors:
-        _section("teachers", faculty.estimate(started))
+    teachers = Teachers(job.data, job.formats, job.teacher_replies)
+    teachers.check_coverage(started)
+    if teachers.by_format:
+        _section("teachers", teachers.estimate(started))
         unchecked.append("the teachers were not contacted")
-        unchecked += [f"${key} is not set" for key in faculty.missing_keys()]
+        unchecked += [f"${key} is not set" for key in teachers.missing_keys()]
 
-    sft_rows = [row for worked in selection.ready + started for row in worked.as_rows()]
+    sft_rows = [row for worked in selection.ready + started for row in worked.as_rows(job.formats)]
     rl_rows = [problem.as_row() for problem in selection.rl]
     model = None
     try:
-        model = plan.describe_model(recipe, sft_rows, rl_rows)
+        model = preview.describe_model(recipe, sft_rows, rl_rows)
         rl_rows = model.rl_rows
         _section("model", model.lines)
     except Unreachable as error:
@@ -51,21 +55,24 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
 
     counted = not selection.unreachable
     if "sft" in stages:
-        rows = sum(len(w.completions) for w in selection.ready) + len(Format) * len(started)
+        rows = sum(len(w.completions) for w in selection.ready) + len(job.formats) * len(started)
         rows = round(rows * (1 - recipe.data.validation_share))
-        _section("sft", plan.describe_sft(recipe, processes, rows if counted else None))
+        _section("sft", preview.describe_sft(recipe, processes, rows if counted else None))
     if "grpo" in stages:
-        _section("grpo", plan.describe_grpo(recipe, processes, len(rl_rows) if counted else None))
-    if "eval" in stages and recipe.eval:
-        tasks = [task.path for task in recipe.eval.tasks] + ["held-out"] * bool(
-            recipe.data.questions
+        if counted and recipe.grpo:
+            rl_rows = hold_out(rl_rows, recipe.grpo.validation)[0]
+        _section(
+            "grpo", preview.describe_grpo(recipe, processes, len(rl_rows) if counted else None)
         )
+    if "eval" in stages and recipe.eval:
+        tasks = [task.path for task in recipe.eval.tasks]
+        tasks += ["held-out"] if recipe.data.questions else []
         modes = f"modes: {', '.join(recipe.eval.modes)}; k = {recipe.eval.k}"
         _section("eval", [f"tasks: {', '.join(tasks)}", modes])
-    if model and (training := [stage for stage in todo if stage in ("sft", "grpo")]):
+    if model and (training := [stage for stage in todo if STAGES[stage].trains]):
         # Teachers have yet to write the longest rows, and sources out of reach hold unknown ones.
         longest = dict(model.longest) if counted else {}
-        if faculty.tutors:
+        if teachers.by_format:
             longest.pop("sft", None)
         try:
             shape = footprint.Shape.of(model.config)
@@ -91,7 +98,7 @@ def _describe_data(selection: Selection) -> Iterator[str]:
 def _estimates(
     recipe: Recipe, names: list[str], shape: footprint.Shape, longest: dict[str, int]
 ) -> Iterator[str]:
-    stages = [footprint.Stage(recipe, name, shape, longest.get(name)) for name in names]
+    stages = [footprint.Footprint(recipe, name, shape, longest.get(name)) for name in names]
     gpu = hardware.gpu_bytes() or (recipe.gpu_memory and recipe.gpu_memory * footprint.GIB)
     for stage in stages:
         yield from footprint.describe_memory(stage, gpu)

@@ -11,6 +11,7 @@ from pathlib import Path
 from arm.config.recipe import Recipe, accelerate_config
 from arm.errors import UserError
 from arm.models.hardware import driver_problem, gpu_count
+from arm.run.stages import Stage
 
 logger = logging.getLogger(__name__)
 
@@ -63,13 +64,13 @@ def accelerate_command(config: str, processes: int, on_gpu: bool) -> list[str]:
     ]
 
 
-def needs_own_process(recipe: Recipe, stage: str) -> bool:
+def needs_own_process(recipe: Recipe, stage: Stage) -> bool:
     if CHILD_MARK in os.environ or "RANK" in os.environ:
         return False
-    return gpu_count() > 0 or _is_distributed(recipe, stage)
+    return (gpu_count() > 0 and stage.uses_gpu) or _is_distributed(recipe, stage)
 
 
-def launch(recipe: Recipe, stage: str, recipe_file: Path) -> None:
+def launch(recipe: Recipe, stage: Stage, recipe_file: Path) -> None:
     command, environment = [sys.executable], os.environ | {CHILD_MARK: "1"}
     if _is_distributed(recipe, stage):
         command = accelerate_command(
@@ -77,13 +78,13 @@ def launch(recipe: Recipe, stage: str, recipe_file: Path) -> None:
         )
         if not gpu_count():
             environment |= {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
-    elif stage in ("sft", "grpo"):  # or transformers would spread one process over all the GPUs
+    elif stage.trains:  # or transformers would spread one process over all the GPUs
         environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(
             ","
         )[0]
 
     with subprocess.Popen(
-        [*command, "-m", "arm", stage, str(recipe_file)], env=environment
+        [*command, "-m", "arm", stage.name, str(recipe_file)], env=environment
     ) as child:
         previous = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
         status = child.wait()
@@ -92,8 +93,8 @@ def launch(recipe: Recipe, stage: str, recipe_file: Path) -> None:
         raise SystemExit(status if status > 0 else 128 - status)
 
 
-def _is_distributed(recipe: Recipe, stage: str) -> bool:
-    return stage in ("sft", "grpo") and bool(recipe.accelerate or process_count(recipe) > 1)
+def _is_distributed(recipe: Recipe, stage: Stage) -> bool:
+    return stage.trains and bool(recipe.accelerate or process_count(recipe) > 1)
 
 
 def _free_port() -> int:

@@ -4,19 +4,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from arm.config.recipe import Mode
-from arm.method.formats import Format
+from arm.errors import UserError
+from arm.inference.modes import check_modes
+from arm.method.formats import FormatSet
 from arm.tasks.messages import Messages
 
-EFFORTS = {
-    "none": Format.DIRECT,
-    "minimal": Format.DIRECT,
-    "low": Format.SHORT_COT,
-    "medium": Format.CODE,
-    "high": Format.LONG_COT,
-    "xhigh": Format.LONG_COT,
-    "max": Format.LONG_COT,
-}
+# From the cheapest format to the dearest
+EFFORTS = {"none": 0, "minimal": 0, "low": 1 / 3, "medium": 2 / 3, "high": 1, "xhigh": 1, "max": 1}
 _WITHOUT_EFFECT = (
     "user",
     "metadata",
@@ -84,7 +78,7 @@ class ChatRequest(BaseModel):
     max_completion_tokens: PositiveInt | None = None
     seed: int | None = None
     reasoning_effort: str | None = None
-    mode: Mode | None = None
+    mode: str | None = None
     token_budget: PositiveInt | None = None
 
     @property
@@ -99,9 +93,15 @@ class ChatRequest(BaseModel):
             for message in self.messages
         ]
 
-    @property
-    def named_mode(self) -> str | None:
-        return self.mode or EFFORTS.get(self.reasoning_effort or "")
+    def named_mode(self, formats: FormatSet) -> str | None:
+        if self.mode is None:
+            effort = self.reasoning_effort
+            return formats.at_effort(EFFORTS[effort]).name if effort else None
+        try:
+            check_modes([self.mode], formats)
+        except UserError as error:
+            raise APIError(400, f"mode: {error}", "mode") from error
+        return self.mode
 
     @property
     def sampling(self) -> dict[str, Any]:

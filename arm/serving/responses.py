@@ -6,19 +6,19 @@ import uuid
 from typing import Any
 
 from arm.inference.modes import Reply
-from arm.method.formats import settled_reasoning
+from arm.method.formats import FormatSet
 
 Json = dict[str, Any]
 
 
 class ChatResponse:
-    def __init__(self, model: str, mode: str) -> None:
+    def __init__(self, model: str, mode: str, formats: FormatSet) -> None:
         self._head = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": model,
         }
-        self._mode = mode
+        self._mode, self._formats = mode, formats
         self._reasoning_sent = 0
 
     def whole(self, reply: Reply, answer_tokens: int) -> Json:
@@ -36,13 +36,13 @@ class ChatResponse:
 
     def progress_event(self, completion_so_far: str) -> str:
         """Reasoning streams as it comes. The answer waits until its layout is known to be valid."""
-        new = settled_reasoning(completion_so_far)[self._reasoning_sent :]
+        new = self._formats.settled_reasoning(completion_so_far)[self._reasoning_sent :]
         self._reasoning_sent += len(new)
         return self._chunk(_reasoning(new)) if new else ""
 
     def last_events(self, reply: Reply, answer_tokens: int, include_usage: bool) -> str:
         rest = (reply.reasoning or "")[self._reasoning_sent :]
-        events = [self._chunk(_reasoning(rest))] * bool(rest)
+        events = [self._chunk(_reasoning(rest))] if rest else []
         events += [
             self._chunk(_content(reply)),
             self._chunk({}, _finish_reason(reply), **self._about(reply)),

@@ -94,7 +94,7 @@ def create_app(reasoner: Reasoner, settings: ServerSettings) -> FastAPI:
         chat = read_request(await _read_body(request, settings.max_body_bytes))
         if len(under_way) >= settings.max_requests:
             raise APIError(429, f"{settings.max_requests} requests are under way. Try again soon.")
-        exchange = _Exchange(reasoner, chat, None if chat.named_mode else settings.token_budget)
+        exchange = _Exchange(reasoner, chat, settings.token_budget)
         under_way.add(exchange)
         exchange.reply.add_done_callback(lambda _: under_way.discard(exchange))
         return await exchange.respond(request)
@@ -107,12 +107,13 @@ class _Exchange:
 
     def __init__(self, reasoner: Reasoner, chat: ChatRequest, default_budget: int | None) -> None:
         self.reasoner, self.chat = reasoner, chat
-        self.response = ChatResponse(reasoner.model, chat.named_mode or "adaptive")
+        mode = chat.named_mode(reasoner.formats)
+        self.response = ChatResponse(reasoner.model, mode or "adaptive", reasoner.formats)
         self._text, self._news, self._loop = "", asyncio.Event(), asyncio.get_running_loop()
         future: Future[Reply] = reasoner.submit(
             chat.conversation,
-            chat.named_mode or "adaptive",
-            chat.token_budget or default_budget,
+            mode or "adaptive",
+            chat.token_budget or (None if mode else default_budget),
             on_text=self._on_text if chat.stream else None,
             **chat.sampling,
         )

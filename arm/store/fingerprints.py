@@ -7,11 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from arm.config import batch
-from arm.config.recipe import Recipe, Source
-from arm.files import digest, file_digest
-from arm.grading import KINDS
-from arm.method.formats import Format
-from arm.tasks import evaluation_sources, local_files, recipe_sources
+from arm.config.recipe import Recipe
+from arm.store.files import file_digest
 
 BATCH_SIZE = "the batch size"
 
@@ -29,46 +26,18 @@ _INCIDENTAL = {
 }
 
 
-def stage_settings(recipe: Recipe, stage: str) -> dict[str, Any]:
-    """What a stage takes from the recipe. Defaults are left out, so new keys change nothing."""
-    data = recipe.data
-    if stage == "prepare":
-        return _data_settings(recipe)
-    keys = {"eval", "seed"} if stage == "eval" else {stage, "seed", "model", "num_processes"}
-    graded = {
-        "sft": [],
-        "grpo": recipe_sources(recipe, data.questions + data.rl, "train"),
-        "eval": recipe_sources(recipe, data.questions, "train") + evaluation_sources(recipe),
-    }
-    weights = model_digest(recipe.model) if isinstance(recipe.model, str) else None
-    return _given(recipe, keys) | {"weights": weights, "sources": source_digests(graded[stage])}
-
-
 def by_total_batch(settings: dict[str, Any], stage: str) -> dict[str, Any]:
     """How a batch is divided among processes and passes is no reason to redo a stage."""
-    if stage not in ("sft", "grpo") or not batch.is_well_formed(keys := settings.get(stage) or {}):
+    if not batch.is_well_formed(keys := settings.get(stage) or {}):
         return settings
     totals = batch.totals(keys, settings.get("num_processes") or 1)
     others = {key: value for key, value in keys.items() if key not in batch.KEYS}
     return settings | {stage: others, "num_processes": None, BATCH_SIZE: list(totals)}
 
 
-def _data_settings(recipe: Recipe) -> dict[str, Any]:
-    data, settings = recipe.data, _given(recipe, {"data", "system_prompt", "kind", "data_dir"})
-    for teacher in settings.get("data", {}).get("teachers", {}).values():
-        teacher.pop("base_url", None)  # the same teacher, wherever it is served
-    sources = recipe_sources(recipe, data.training_sources, "train")
-    prompts = (teacher.prompt_file(f) for f in Format if (teacher := data.teachers.of(f)))
-    return settings | {
-        "sources": source_digests(sources + recipe_sources(recipe, data.exclude, "test")),
-        "prompts": [file_digest(path) for path in prompts if path.is_file()],
-        "eval.tasks": sorted({source.path for source in evaluation_sources(recipe)}),
-        "sft": recipe.needs_rationales,
-    }
-
-
-def _given(recipe: Recipe, keys: set[str]) -> dict[str, Any]:
-    given = recipe.model_dump(mode="json", include=keys, exclude_defaults=True)
+def given_keys(recipe: Recipe, *keys: str) -> dict[str, Any]:
+    """Defaults are left out, so that a new key outdates nothing."""
+    given = recipe.model_dump(mode="json", include=set(keys), exclude_defaults=True)
     return dict(without_incidentals(given))
 
 
@@ -83,18 +52,6 @@ def without_incidentals(settings: Any) -> Any:
     return {key: value for key, value in kept if value != {} or settings[key] == {}}
 
 
-def source_digests(sources: list[Source]) -> dict[str, str]:
-    """Of the resolved sources' settings, their local files, and the code of the user's graders."""
-    files = [file for s in sources for file in local_files(s)]
-    digests = {file: file_digest(Path(file)) for file in files}
-    for kind in {source.kind for source in sources if source.kind and source.kind not in KINDS}:
-        if file := getattr(inspect.getmodule(pkgutil.resolve_name(kind)), "__file__", None):
-            digests[Path(file).name] = file_digest(Path(file))
-    # Skipping cannot change a result: without it, such a row stops the command.
-    settings = [s.model_dump(exclude_defaults=True, exclude={"skip_unanswered"}) for s in sources]
-    return digests | {"settings": digest(settings)}
-
-
 def model_digest(model: str) -> str:
     """Tells apart two sets of weights saved at one path, from the last megabyte of each file."""
     fingerprint = hashlib.sha256()
@@ -103,3 +60,9 @@ def model_digest(model: str) -> str:
             file.seek(max(0, path.stat().st_size - 2**20))
             fingerprint.update(file.read())
     return fingerprint.hexdigest()[:16]
+
+
+def code_digests(path: str) -> dict[str, str]:
+    """Of the file that holds a user's function or class, given its dotted path."""
+    file = getattr(inspect.getmodule(pkgutil.resolve_name(path)), "__file__", None)
+    return {Path(file).name: file_digest(Path(file))} if file else {}

@@ -8,10 +8,12 @@ from itertools import chain, tee
 from pathlib import Path
 from typing import Any, TypeVar
 
-from arm.config.recipe import Recipe, Source, validated
+from arm.config.recipe import Recipe, Source
+from arm.config.settings import validated
+from arm.config.yaml_files import BUNDLED, read_yaml
 from arm.errors import UserError, unknown
-from arm.files import BUNDLED, digest, read_yaml
 from arm.grading import KINDS, comparison
+from arm.store.files import digest
 from arm.tasks import chains, word_problems
 from arm.tasks.messages import Messages
 from arm.tasks.problem import NoAnswer, Problem, has_columns, read_problem, read_prompt

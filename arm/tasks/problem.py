@@ -9,6 +9,7 @@ from arm.config.recipe import Columns, Source
 from arm.errors import UserError
 from arm.grading import KINDS, infer_kind
 from arm.grading.wrappers import last_box
+from arm.store.rows import QuestionRow
 from arm.tasks.messages import Messages, as_messages, question_text
 from arm.tasks.options import gold_letter, read_options, with_options
 from arm.tasks.rows import Row, cell_text, column_key
@@ -47,9 +48,15 @@ class Problem:
     def key(self) -> str:
         return question_key(self.prompt)
 
-    def as_row(self) -> Row:
-        names = ("id", "task", "prompt", "answer", "kind", "difficulty")
-        return {name: getattr(self, name) for name in names}
+    def as_row(self) -> QuestionRow:
+        return QuestionRow(
+            id=self.id,
+            task=self.task,
+            prompt=self.prompt,
+            answer=self.answer,
+            kind=self.kind,
+            difficulty=self.difficulty,
+        )
 
 
 def question_key(prompt: Messages) -> str:

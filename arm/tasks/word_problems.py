@@ -15,8 +15,8 @@ from itertools import combinations
 
 from arm.config.recipe import Source
 from arm.errors import UserError
-from arm.files import digest
 from arm.method.formats import Format, render
+from arm.store.files import digest
 from arm.tasks import equations
 from arm.tasks.messages import as_messages
 from arm.tasks.problem import Problem, question_key

@@ -57,12 +57,12 @@ def check_keys(recipe: Recipe) -> None:
             _check_fields(f"{stage}.lora", section.lora or {}, LoraConfig, own=[])
 
 
-def trl_keys(recipe: Recipe, stage: str, model_config: Any = None) -> dict[str, Any]:
+def trl_keys(section: Training, seed: int, model_config: Any = None) -> dict[str, Any]:
     """The user's keys over our defaults, which depend on the hardware and the model at hand."""
-    section, on_gpu = getattr(recipe, stage), torch.cuda.is_available()
+    stage, on_gpu = section.stage, torch.cuda.is_available()
     on_gpu &= not section.trl.get("use_cpu")
     keys = _DEFAULTS[stage].copy()
-    keys.update(seed=recipe.seed, report_to="none", use_cpu=not on_gpu)
+    keys.update(seed=seed, report_to="none", use_cpu=not on_gpu)
     keys["ddp_timeout"] = _PATIENCE_SECONDS
     keys["bf16"] = on_gpu and torch.cuda.is_bf16_supported() and not section.trl.get("fp16")
     if not on_gpu:
@@ -75,8 +75,6 @@ def trl_keys(recipe: Recipe, stage: str, model_config: Any = None) -> dict[str, 
     if stage == "grpo":
         keys["use_vllm"] = on_gpu and vllm_is_usable()
     keys |= section.trl
-    # One more, since an old checkpoint must outlive the writing of a new one. `fit` removes it.
-    keys["save_total_limit"] = (keys.get("save_total_limit") or 1) + 1
     # Full training keeps float32 weights, since bfloat16 would round small updates away.
     frozen_in_bf16 = section.lora is not None and keys["bf16"]
     loading = {"dtype": "bfloat16" if frozen_in_bf16 else "float32", "device_map": None}

@@ -11,13 +11,13 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from transformers import GenerationConfig
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
-from arm.config.recipe import Recipe
 from arm.errors import UserError
-from arm.files import write_text
-from arm.method.formats import Format
 from arm.models.chat import Renderer
+from arm.models.saved import model_file, save_formats
+from arm.store.files import write_text
+from arm.training.job import TrainingJob
 from arm.training.merge import merged_model
 
 # vLLM will not load a multimodal model without these, even for text.
@@ -27,40 +27,12 @@ _PROCESSOR_FILES = (
     "video_preprocessor_config.json",
 )
 
-_CARD = """\
----
-library_name: transformers
-pipeline_tag: text-generation
-tags: [arm, adaptive-reasoning]
----
 
-# An adaptive reasoning model
-
-Trained with ARM from {origin}, by {method}, with seed {seed}. The method is from
-"ARM: Adaptive Reasoning Model" (Wu et al., 2025, arXiv:2505.20258).
-
-Prompt it with its chat template and a bare question. {system_prompt}
-It chooses a format, and ends with an answer block. To choose for it, start its reply with one of
-these tags and a newline:
-
-{tags}
-
-```python
-import arm
-
-reply = arm.Reasoner("path/to/this/folder").answer(["your question"])[0]
-print(reply.answer, reply.format, reply.tokens)
-```
-
-The run folder holds the recipe, the data card and the evaluation.
-"""
-
-
-def export(trainer: Any, renderer: Renderer, start: str, folder: Path, card: str) -> None:
+def export(trainer: Any, renderer: Renderer, start: str, job: TrainingJob) -> None:
     """`start` is the model that training began with. Every rank must call this."""
     trainer.model.config.use_cache = True
     lora = isinstance(trainer.model, PeftModel)
-    adapter = Path(trainer.args.output_dir).parent / "adapter"
+    folder, adapter = job.folder.model, job.folder.adapter
     trainer.save_model(str(adapter if lora else folder))  # gathers ZeRO-3's shards
     if trainer.args.should_save:
         if lora:
@@ -74,15 +46,16 @@ def export(trainer: Any, renderer: Renderer, start: str, folder: Path, card: str
         (folder / "training_args.bin").unlink(missing_ok=True)
         _copy_unused_weights(trainer.model, start, folder)
         for name in _PROCESSOR_FILES:
-            if file := _file_of(start, name):
+            if file := model_file(start, name):
                 shutil.copyfile(file, folder / name)
         renderer.tokenizer.save_pretrained(folder)
+        save_formats(job.formats, folder)
         # The base model's sampling defaults and length limit would silently apply under vLLM.
         stopping = GenerationConfig(
             eos_token_id=renderer.stop_ids, pad_token_id=renderer.tokenizer.pad_token_id
         )
         stopping.save_pretrained(folder)
-        write_text(folder / "README.md", card)
+        write_text(folder / "README.md", job.card)
     trainer.accelerator.wait_for_everyone()
 
 
@@ -93,7 +66,7 @@ def _copy_unused_weights(model: Any, start: str, folder: Path) -> None:
     prefix = f"{model.base_model_prefix}."  # GPT-2's checkpoints leave it out
     for name, file in _weight_files(start).items() if unused else ():
         if re.search(unused, name) and not {name, prefix + name} & saved.keys():
-            with safe_open(cached_file(start, file), "pt") as stored:
+            with safe_open(model_file(start, file), "pt") as stored:
                 weights[name] = stored.get_tensor(name)
     if not weights:
         return
@@ -107,33 +80,8 @@ def _copy_unused_weights(model: Any, start: str, folder: Path) -> None:
 
 def _weight_files(model: str) -> dict[str, str]:
     """The file that holds each weight."""
-    if file := _file_of(model, SAFE_WEIGHTS_NAME):
+    if file := model_file(model, SAFE_WEIGHTS_NAME):
         with safe_open(file, "pt") as stored:
             return dict.fromkeys(stored.keys(), SAFE_WEIGHTS_NAME)
-    index = _file_of(model, SAFE_WEIGHTS_INDEX_NAME)
-    return json.loads(Path(index).read_bytes())["weight_map"] if index else {}
-
-
-def _file_of(model: str, name: str) -> str | None:
-    """`model` is a folder or a Hub id."""
-    optional = {"_raise_exceptions_for_missing_entries": False}
-    optional["_raise_exceptions_for_connection_errors"] = False
-    return cached_file(model, name, **optional)  # type: ignore[no-any-return]
-
-
-def model_card(recipe: Recipe, stage: str) -> str:
-    steps = ["SFT on four formats"] if recipe.sft else []
-    steps += (
-        [f"RL with the `{recipe.grpo.objective}` objective"]
-        if recipe.grpo and stage == "grpo"
-        else []
-    )
-    return _CARD.format(
-        origin=f"`{recipe.model}`" if isinstance(recipe.model, str) else "scratch",
-        method=" and ".join(steps),
-        seed=recipe.seed,
-        system_prompt=f"Its system prompt was {recipe.system_prompt!r}."
-        if recipe.system_prompt
-        else "",
-        tags="\n".join(f"- {format}: `{format.opening}`" for format in Format),
-    )
+    index = model_file(model, SAFE_WEIGHTS_INDEX_NAME)
+    return json.loads(index.read_bytes())["weight_map"] if index else {}

@@ -55,7 +55,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Footprint:
     recipe: Recipe
     name: str
     shape: Shape
@@ -63,7 +63,7 @@ class Stage:
 
     @property
     def keys(self) -> dict[str, Any]:
-        return trl_keys(self.recipe, self.name)
+        return trl_keys(getattr(self.recipe, self.name), self.recipe.seed)
 
     @property
     def lora(self) -> dict[str, Any] | None:
@@ -133,10 +133,10 @@ class Stage:
         one = self.trained * (14 if self.zero else 12)
         if self.zero.get("zero_stage") == 3:  # it stores the frozen weights too
             one += 2 * max(0, self.shape.weights - self.trained)
-        return int(self.keys["save_total_limit"] * one)
+        return int(((self.keys.get("save_total_limit") or 1) + 1) * one)
 
 
-def describe_memory(stage: Stage, gpu: float | None) -> Iterator[str]:
+def describe_memory(stage: Footprint, gpu: float | None) -> Iterator[str]:
     """`gpu` is the size of one GPU, if that is known."""
     parts = stage.gpu_bytes()
     needed, keys = sum(parts.values()), stage.keys
@@ -163,7 +163,7 @@ def describe_memory(stage: Stage, gpu: float | None) -> Iterator[str]:
         )
 
 
-def describe_disk(stages: list[Stage], folder: Path) -> Iterator[str]:
+def describe_disk(stages: list[Footprint], folder: Path) -> Iterator[str]:
     stored = peak = 0
     for stage in stages:  # a stage's checkpoints go once its model is saved
         stored += stage.export_bytes()
@@ -179,7 +179,7 @@ def describe_disk(stages: list[Stage], folder: Path) -> Iterator[str]:
         )
 
 
-def _remedies(stage: Stage, parts: dict[str, float]) -> Iterator[str]:
+def _remedies(stage: Footprint, parts: dict[str, float]) -> Iterator[str]:
     if stage.keys.get(batch.PER_DEVICE, 8) > 1 and parts["activations"] > GIB:
         yield f"halve `{stage.name}.{batch.PER_DEVICE}` and double `{batch.ACCUMULATED}`"
     if stage.lora is None:

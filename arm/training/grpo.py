@@ -8,48 +8,47 @@ from typing import Any
 from datasets import Dataset
 from transformers import AutoConfig
 
-from arm.config.recipe import Objective, Recipe
+from arm.config.recipe import GRPO, ObjectiveSettings
 from arm.errors import UserError
-from arm.files import read_jsonl
 from arm.inference.diagnosis import warn_if_invalid
 from arm.models.chat import Renderer
 from arm.models.decoding import context_length
-from arm.store.run_folder import RunFolder
+from arm.store.files import read_jsonl
+from arm.store.rows import QuestionRow
 from arm.training.config import build_config, lora_config, trl_keys
-from arm.training.export import export, model_card
+from arm.training.export import export
+from arm.training.job import TrainingJob
 from arm.training.resumable import fit
-from arm.training.sft import Rows
 from arm.training.trainer import AdaGRPOTrainer
+from arm.training.validation import Validator, hold_out
 
 logger = logging.getLogger(__name__)
 
 
-def train_grpo(recipe: Recipe) -> dict[str, Any]:
-    assert recipe.grpo is not None
-    run = RunFolder(recipe)
-    start = str(run.sft_model if recipe.sft else recipe.model)
+def train_grpo(job: TrainingJob) -> dict[str, Any]:
+    settings, start = job.settings, job.start
+    assert isinstance(settings, GRPO) and isinstance(start, str)
     renderer = Renderer.load(start)
-    renderer.adapt_for_training()
+    renderer.adapt_for_training(job.formats)
 
     model_config = AutoConfig.from_pretrained(start)
-    keys, context = trl_keys(recipe, "grpo", model_config), context_length(model_config)
-    rows = list(read_jsonl(run.rl_rows))
-    kept, longest = short_prompts(rows, renderer, recipe.grpo.max_prompt_length, context)
+    keys, context = trl_keys(settings, job.seed, model_config), context_length(model_config)
+    rows = list(read_jsonl(job.data.rl))
+    fitting, longest = short_prompts(rows, renderer, settings.max_prompt_length, context)
+    kept, held_out = hold_out(fitting, settings.validation)
     keys["max_completion_length"] = completion_limit(
         keys["max_completion_length"], longest, context
     )
     keys.setdefault(
         "vllm_max_model_length", min(context, longest + keys["max_completion_length"] + 16)
     )
-    config = build_config("grpo", keys, run.checkpoints("grpo"))
+    config = build_config("grpo", keys, job.folder.checkpoints)
     config.max_steps = schedule(config, len(kept))[1]
     order = question_order(config, len(kept))
     config.shuffle_dataset = False
 
     engine = f"vLLM ({config.vllm_mode})" if config.use_vllm else "transformers"
-    logger.info(
-        "%s on %d questions, with rollouts from %s.", recipe.grpo.objective, len(kept), engine
-    )
+    logger.info("%s on %d questions, with rollouts from %s.", settings.objective, len(kept), engine)
     trainer = AdaGRPOTrainer(
         start,
         args=config,
@@ -57,16 +56,28 @@ def train_grpo(recipe: Recipe) -> dict[str, Any]:
         .select_columns(["prompt", "answer", "kind"])
         .select(order),
         processing_class=renderer.tokenizer,
-        peft_config=lora_config(recipe.grpo),
-        **recipe.grpo.model_dump(include=set(Objective.model_fields)),
+        peft_config=lora_config(settings),
+        formats=job.formats,
+        **settings.model_dump(include=set(ObjectiveSettings.model_fields)),
     )
-    fit(trainer, run.metrics("grpo"))
-    export(trainer, renderer, start, run.model, model_card(recipe, "grpo"))
-    warn_if_invalid(trainer.last_replies, "rollouts of the last step")
-    return {"questions": len(kept), "dropped_too_long": len(rows) - len(kept), "rollouts": engine}
+    validator = settings.validation and Validator(trainer, held_out, settings.validation)
+    if validator:
+        trainer.add_callback(validator)
+    fit(trainer, job.folder.metrics, spare=validator.candidates if validator else set)
+    export(trainer, renderer, start, job)
+    warn_if_invalid(trainer.last_replies, job.formats, "rollouts of the last step")
+    return {
+        "questions": len(kept),
+        "dropped_too_long": len(rows) - len(fitting),
+        "rollouts": engine,
+        "rollout_tokens": trainer.rollout_tokens,
+        "kept_step": trainer.state.best_global_step or trainer.state.global_step,
+    }
 
 
-def short_prompts(rows: Rows, renderer: Renderer, wanted: int, context: int) -> tuple[Rows, int]:
+def short_prompts(
+    rows: list[QuestionRow], renderer: Renderer, wanted: int, context: int
+) -> tuple[list[QuestionRow], int]:
     """The rows whose prompts fit, and the length of the longest of them. None is cut."""
     limit = min(wanted, context // 2)
     lengths = [len(renderer.prompt_ids(row["prompt"])) for row in rows]

@@ -6,6 +6,12 @@ is padding. The number of passes stays TRL's, so ranks keep in step.
 
 Rows here start at position 0, as they did when they were sampled. TRL's left padding shifts them,
 which gives wrong probabilities in a model with absolute positions, such as GPT-2.
+
+With prompt tokens p, completion tokens c and padding dots, TRL's rows and ours are:
+
+    . . p p | c . . . .        p p c .
+    . p p p | c . . . .        p p p c
+    p p p p | c c c c c        p p p p c c c c c    (in a pass of its own)
 """
 
 from collections.abc import Callable
@@ -24,7 +30,10 @@ def score_tightly(
     batch_size: int | None,
     multiple: int = 1,
 ) -> Scored:
-    """What `score(ids, mask, completion_width)` gives, from batches of rows of like length."""
+    """What `score(ids, mask, completion_width)` gives, from batches of rows of like length.
+
+    `ids` and `mask` are (rows, prompt width + `completion_width`).
+    """
     boundary = ids.shape[1] - completion_width
     prompt_lengths, lengths = mask[:, :boundary].sum(dim=1), mask[:, boundary:].sum(dim=1)
     logps = torch.zeros(len(ids), completion_width, device=ids.device)

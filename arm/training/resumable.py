@@ -2,14 +2,14 @@
 
 import logging
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 
 from arm.errors import UserError
-from arm.files import write_jsonl
-from arm.method.formats import Format
+from arm.store.files import write_jsonl
 from arm.store.run_folder import ranks_of
 
 logger = logging.getLogger(__name__)
@@ -17,10 +17,12 @@ logger = logging.getLogger(__name__)
 _WHOLE = "complete"  # a file in each checkpoint that every rank has finished writing
 
 
-def fit(trainer: Any, metrics: Path) -> None:
-    """Train from the last whole checkpoint, if there is one."""
+def fit(trainer: Any, metrics: Path, spare: Callable[[], set[int]] = set) -> None:
+    """Train from the last whole checkpoint, if there is one. `spare` names steps to keep."""
     _freeze_other_senses(trainer.model)
-    trainer.add_callback(_Checkpoints(trainer.accelerator))
+    # transformers would delete an old checkpoint before every rank has finished the new one.
+    limit, trainer.args.save_total_limit = trainer.args.save_total_limit or 1, None
+    trainer.add_callback(_Checkpoints(trainer.accelerator, limit, spare))
     trainer.add_callback(_Metrics(metrics))
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
@@ -70,8 +72,8 @@ def _freeze_other_senses(model: Any) -> None:
 
 
 class _Checkpoints(TrainerCallback):
-    def __init__(self, accelerator: Any) -> None:
-        self.accelerator = accelerator
+    def __init__(self, accelerator: Any, limit: int, spare: Callable[[], set[int]]) -> None:
+        self.accelerator, self.limit, self.spare = accelerator, limit, spare
         self.due = False
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -79,7 +81,7 @@ class _Checkpoints(TrainerCallback):
         passes = getattr(args, "steps_per_generation", 1) * getattr(args, "num_iterations", 1)
         used_up = state.global_step * args.gradient_accumulation_steps % passes == 0
         self.due |= control.should_save
-        control.should_save = self.due and used_up
+        control.should_save = self.due and (used_up or state.global_step >= state.max_steps)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.due = False
@@ -87,8 +89,8 @@ class _Checkpoints(TrainerCallback):
         if args.should_save:
             Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE).touch()
             found = sorted(Path(args.output_dir).glob("checkpoint-*"), key=_step, reverse=True)
-            for old in found[args.save_total_limit - 1 :]:
-                if str(old) != state.best_model_checkpoint:
+            for old in found[self.limit :]:
+                if str(old) != state.best_model_checkpoint and _step(old) not in self.spare():
                     shutil.rmtree(old)
 
 
@@ -115,8 +117,9 @@ class _Progress(ProgressCallback):
         if not state.is_world_process_zero or self.training_bar is None:
             return
         if "accuracy" in logs:
-            shares = "/".join(f"{100 * logs[f'formats/{format}/share']:.0f}" for format in Format)
-            text = f"accuracy {logs['accuracy'] or 0:.0%}, direct/short/code/long {shares}"
+            shares = {k.split("/")[1]: v or 0 for k, v in logs.items() if k.endswith("/share")}
+            listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+            text = f"accuracy {logs['accuracy'] or 0:.0%}; {listed}"
             self.training_bar.set_postfix_str(text, refresh=False)
         elif "loss" in logs:
             self.training_bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)

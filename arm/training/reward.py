@@ -1,137 +1,88 @@
-"""From a gathered batch of rollouts to its rewards, advantages and logged figures."""
+"""From a batch of rollouts to its rewards, and to the figures that are logged of it."""
 
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
-from arm.config.recipe import Objective
-from arm.errors import UserError
-from arm.grading import Verdict, grade
-from arm.method.code import executed_answer
-from arm.method.formats import Format, parse
-from arm.method.rewards import (
-    cosine_decay,
-    diversity_weights,
-    format_utilities,
-    group_advantages,
-    tag_advantages,
-    within_format_advantages,
-)
+import torch
+
+from arm.grading import Attempt, Verdict, grade_all
+from arm.method.answers import answer_of
+from arm.method.formats import PAPER, FormatSet
+from arm.method.objectives.base import Rollout
 from arm.tasks.messages import question_text
 
-# Routed: how much the choice of tag counts beside the text after it, for each rollout of a group.
-TAG_WEIGHT = 4.0
 
+def correctness_reward(
+    run_code: bool = False, formats: FormatSet = PAPER
+) -> Callable[..., list[float]]:
+    """A TRL reward function: 1 if the answer is right, else 0."""
 
-@dataclass(frozen=True)
-class Rollout:
-    format: Format | None
-    valid: bool
-    tokens: int
-    truncated: bool
-    tag_logprob: float  # of its forced tag; used by the routed objective alone
-
-
-@dataclass
-class Scores:
-    """One entry a rollout."""
-
-    weights: list[float] = field(default_factory=list)
-    advantages: list[float] = field(default_factory=list)
-    tag_advantages: list[float] = field(default_factory=list)
-
-    def idle_share(self, rollouts: Sequence[Rollout]) -> float:
-        idle = sum(r.tokens for r, a in zip(rollouts, self.advantages, strict=True) if a == 0)
-        return idle / sum(rollout.tokens for rollout in rollouts)
-
-
-def correctness_reward(run_code: bool = False) -> Callable[..., list[float]]:
-    """A TRL reward function: 1 if the layout is valid and the answer right, else 0."""
-
-    def verdict(prompt: Any, completion: Any, gold: str, kind: str | None) -> Verdict:
-        parsed = parse(completion if isinstance(completion, str) else completion[0]["content"])
-        prediction = executed_answer(parsed) if run_code else parsed.answer
-        return grade(prediction, gold, kind, question_text(prompt))
+    def attempt(prompt: Any, completion: Any, gold: str, kind: str | None) -> Attempt:
+        text = completion if isinstance(completion, str) else completion[0]["content"]
+        return Attempt(answer_of(text, formats, run_code), gold, kind, question_text(prompt))
 
     def correctness(
         prompts: list[Any],
         completions: list[Any],
         answer: list[str],
-        log_metric: Callable[[str, float], None],
-        kind: list[str] | None = None,
+        kind: Sequence[str | None] = (),
+        log_metric: Callable[[str, float], None] | None = None,
         **_: Any,
     ) -> list[float]:
-        with ThreadPoolExecutor() as pool:  # sympy and the sandbox work in other processes
-            verdicts = list(
-                pool.map(verdict, prompts, completions, answer, kind or [None] * len(answer))
-            )
-        log_metric("grader_gave_up", verdicts.count(Verdict.GAVE_UP) / len(verdicts))
+        with ThreadPoolExecutor() as pool:  # the sandbox works in other processes
+            attempts = pool.map(attempt, prompts, completions, answer, kind or repeat(None))
+            verdicts = grade_all(attempts)
+        if log_metric:
+            log_metric("grader_gave_up", verdicts.count(Verdict.GAVE_UP) / len(verdicts))
         return [float(found is Verdict.CORRECT) for found in verdicts]
 
     return correctness
 
 
-def check_group_size(objective: Objective, group_size: int) -> None:
-    if objective.objective == "routed" and group_size % len(Format):
-        raise UserError("The routed objective needs `num_generations` to be a multiple of 4.")
+def with_invalid_last(
+    rewards_bf: torch.Tensor, weights_f: torch.Tensor, valid: Sequence[bool], group_size: int
+) -> torch.Tensor:
+    """(rollouts, reward functions), such that an invalid rollout earns 0 and no valid one less.
+
+    A group with a negative reward is lifted as a whole, which changes none of GRPO's advantages,
+    and lets an objective multiply rewards without turning a bonus into a penalty.
+    """
+    signs_f = torch.where(weights_f < 0, -1, 1).to(rewards_bf.device)
+    gains_qgf = (rewards_bf * signs_f).unflatten(0, (-1, group_size))
+    valid_qg1 = rewards_bf.new_tensor(valid).view(-1, group_size, 1)
+    floor_q1f = (gains_qgf * valid_qg1).nan_to_num().amin(dim=1, keepdim=True).clamp(max=0)
+    lifted_qgf: torch.Tensor = (gains_qgf - floor_q1f) * valid_qg1
+    return lifted_qgf.flatten(0, 1) * signs_f
 
 
-def score_groups(
-    rollouts: Sequence[Rollout],
-    rewards: Sequence[float],
-    group_size: int,
-    objective: Objective,
-    step: int,
-    total_steps: int,
-) -> Scores:
-    """Groups are contiguous. Routed groups cycle through the formats, in their own order."""
-    scores = Scores()
-    for start in range(0, len(rollouts), group_size):
-        group, earned = rollouts[start : start + group_size], rewards[start : start + group_size]
-        formats = [rollout.format for rollout in group]
-        ada = objective.objective == "ada_grpo"
-        weights = diversity_weights(formats, step, total_steps) if ada else [1.0] * group_size
-        scores.weights += weights
-        if objective.objective != "routed":
-            scores.advantages += group_advantages(
-                [w * r for w, r in zip(weights, earned, strict=True)]
-            )
-            continue
-
-        scores.advantages += within_format_advantages(earned, formats)
-        lengths = [rollout.tokens for rollout in group]
-        utilities = format_utilities(earned, formats, lengths, objective.token_price)
-        logprobs = [rollout.tag_logprob for rollout in group[: len(Format)]]
-        by_tag = tag_advantages(utilities, logprobs, cosine_decay(step, total_steps))
-        # Rollouts with one tag share those tokens, so the first four carry it for the whole group.
-        scores.tag_advantages += [TAG_WEIGHT * group_size * advantage for advantage in by_tag]
-        scores.tag_advantages += [0.0] * (group_size - len(Format))
-    return scores
+def summed(rewards_bf: torch.Tensor, weights_f: torch.Tensor) -> list[float]:
+    """As TRL adds them up: NaN where every function gave None."""
+    total = (rewards_bf.double().cpu() * weights_f).nansum(dim=1)
+    return total.masked_fill(rewards_bf.isnan().all(dim=1).cpu(), math.nan).tolist()
 
 
-def format_metrics(rollouts: Sequence[Rollout], rewards: Sequence[float]) -> dict[str, float]:
+def format_metrics(rollouts: Sequence[Rollout], formats: FormatSet) -> dict[str, float]:
     """The keys never vary, or ranks would disagree. An invalid rollout is no use of a format."""
     metrics = {
-        "accuracy": _mean(rewards),
-        "invalid": _mean([not rollout.valid for rollout in rollouts]),
+        "accuracy": known_mean([rollout.correct for rollout in rollouts]),
+        "invalid": known_mean([not rollout.valid for rollout in rollouts]),
     }
-    for format in Format:
-        rows = [
-            i for i, rollout in enumerate(rollouts) if rollout.valid and rollout.format is format
-        ]
-        metrics[f"formats/{format}/share"] = len(rows) / len(rollouts)
-        metrics[f"formats/{format}/accuracy"] = _mean([rewards[i] for i in rows])
-        metrics[f"formats/{format}/length"] = _mean([rollouts[i].tokens for i in rows])
-    if any(rollout.tag_logprob for rollout in rollouts):
-        # Routed rollouts are forced into equal shares; what the policy would choose says more.
-        for format in Format:
-            chances = [math.exp(r.tag_logprob) for r in rollouts if r.format is format]
-            metrics[f"formats/{format}/share"] = _mean(chances)
+    free = [rollout for rollout in rollouts if rollout.tag_logprob is None]
+    for name in formats.names:
+        own = [rollout for rollout in rollouts if rollout.format == name]
+        valid = [rollout for rollout in own if rollout.valid]
+        # Forced rollouts have the shares that they were given; the model's own chances say more.
+        chances = [math.exp(r.tag_logprob) for r in own if r.tag_logprob is not None]
+        chosen = [rollout.valid and rollout.format == name for rollout in free]
+        metrics[f"formats/{name}/share"] = known_mean(chances or chosen)
+        metrics[f"formats/{name}/accuracy"] = known_mean([rollout.correct for rollout in valid])
+        metrics[f"formats/{name}/length"] = known_mean([rollout.tokens for rollout in valid])
     return metrics
 
 
-def _mean(values: Sequence[float]) -> float:
+def known_mean(values: Sequence[float]) -> float:
     known = [value for value in values if not math.isnan(value)]
     return sum(known) / len(known) if known else math.nan

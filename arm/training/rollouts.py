@@ -58,7 +58,7 @@ def prefilled(generate: Callable[..., Turn], prompts: Ids, tags: Ids) -> Turn:
     endings, logprobs, top_k_sets = generate(started, num_generations=1)
     if top_k_sets is not None:
         raise UserError(
-            "The routed objective cannot be combined with top_k, top_p or min_p on vLLM."
+            "On vLLM, an objective that forces formats cannot go with top_k, top_p or min_p."
         )
     if logprobs is not None:  # None tells TRL that a token needs no importance correction
         logprobs = [[*[None] * len(tag), *row] for tag, row in zip(tags, logprobs, strict=True)]
@@ -69,10 +69,11 @@ def prefilled(generate: Callable[..., Turn], prompts: Ids, tags: Ids) -> Turn:
 def tag_logprobs(trainer: Any, prompts: Ids, tags: Ids) -> list[float]:
     """log P(tag | prompt) of each row, from ordinary passes: no rank needs all the weights."""
     rows = [(*prompt, *tag) for prompt, tag in zip(prompts, tags, strict=True)]
+    device = trainer.accelerator.device
     scored_in = {row: index for index, row in enumerate(rows)}  # a repeated row is scored once
 
     def padded(some: Ids, side: str) -> torch.Tensor:
-        tensors = [torch.tensor(ids, device=trainer.accelerator.device) for ids in some]
+        tensors = [torch.tensor(ids, dtype=torch.long, device=device) for ids in some]
         return pad_sequence(tensors, batch_first=True, padding_value=-1, padding_side=side)
 
     ids, width = torch.cat([padded(prompts, "left"), padded(tags, "right")], 1), max(map(len, tags))

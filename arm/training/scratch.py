@@ -14,6 +14,7 @@ from transformers import (
 
 from arm.errors import unknown
 from arm.models.chat import Renderer
+from arm.store.rows import RationaleRow
 
 _END = "<|end|>"
 _VOCABULARY = 512
@@ -21,7 +22,7 @@ _VOCABULARY = 512
 _PIECES = r"\n?</|<|[A-Z_]+>\n?|[+-]?\d| [a-z]\b"
 
 
-def new_renderer(rows: list[dict[str, Any]]) -> Renderer:
+def new_renderer(rows: list[RationaleRow]) -> Renderer:
     """Byte-level BPE, so that any text can be encoded."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
@@ -62,7 +63,7 @@ def new_config(architecture: dict[str, Any], renderer: Renderer) -> Any:
 
 
 def save_new_model(
-    architecture: dict[str, Any], rows: list[dict[str, Any]], seed: int, folder: Path
+    architecture: dict[str, Any], rows: list[RationaleRow], seed: int, folder: Path
 ) -> None:
     renderer = new_renderer(rows)
     set_seed(seed)

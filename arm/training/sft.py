@@ -1,4 +1,4 @@
-"""SFT: teach the four formats, with the loss on the completion only."""
+"""SFT: teach the formats, with the loss on the completion only."""
 
 import logging
 from collections import Counter
@@ -9,40 +9,37 @@ from datasets import Dataset
 from transformers import AutoConfig
 from trl import SFTTrainer
 
-from arm.config.recipe import Recipe
 from arm.errors import UserError
-from arm.files import read_jsonl
 from arm.models.chat import Renderer
 from arm.models.decoding import context_length
 from arm.models.hardware import is_main_rank
-from arm.store.run_folder import RunFolder
+from arm.store.files import read_jsonl
+from arm.store.rows import RationaleRow
 from arm.training.config import build_config, lora_config, trl_keys
-from arm.training.export import export, model_card
+from arm.training.export import export
+from arm.training.job import TrainingJob
 from arm.training.resumable import fit
 from arm.training.scratch import save_new_model
 
 logger = logging.getLogger(__name__)
-Rows = list[dict[str, Any]]
 
 
-def train_sft(recipe: Recipe) -> dict[str, Any]:
-    assert recipe.sft is not None
-    run = RunFolder(recipe)
-    pretrained = AutoConfig.from_pretrained(recipe.model) if isinstance(recipe.model, str) else None
-    keys = trl_keys(recipe, "sft", pretrained)
-    rows, held_out = list(read_jsonl(run.sft_rows)), list(read_jsonl(run.validation_rows))
+def train_sft(job: TrainingJob) -> dict[str, Any]:
+    pretrained = AutoConfig.from_pretrained(job.start) if isinstance(job.start, str) else None
+    keys = trl_keys(job.settings, job.seed, pretrained)
+    rows, held_out = list(read_jsonl(job.data.sft)), list(read_jsonl(job.data.validation))
     keys.setdefault("eval_strategy", "epoch" if held_out else "no")
     if not keys.get("packing"):  # the rows are tokenized below, and TRL must not cut them
         keys.setdefault("dataset_kwargs", {"skip_prepare_dataset": True})
-    start = recipe.model if isinstance(recipe.model, str) else str(run.stage("sft") / "initial")
+    start = job.start if isinstance(job.start, str) else str(job.folder.initial)
     # Before the config is built: from then on, ZeRO-3 makes every new model a job for all ranks.
-    if isinstance(recipe.model, dict) and is_main_rank():
-        save_new_model(recipe.model, rows, recipe.seed, Path(start))
-    config = build_config("sft", keys, run.checkpoints("sft"))
+    if isinstance(job.start, dict) and is_main_rank():
+        save_new_model(job.start, rows, job.seed, Path(start))
+    config = build_config("sft", keys, job.folder.checkpoints)
     config.distributed_state.wait_for_everyone()
 
     renderer = Renderer.load(start)
-    renderer.adapt_for_training()
+    renderer.adapt_for_training(job.formats)
 
     limit = length_limit(config.max_length, AutoConfig.from_pretrained(start))
     examples, dropped = tokenize(rows, renderer, limit)
@@ -53,11 +50,11 @@ def train_sft(recipe: Recipe) -> dict[str, Any]:
         train_dataset=Dataset.from_list(examples),
         eval_dataset=Dataset.from_list(validation) if validation else None,
         processing_class=renderer.tokenizer,
-        peft_config=lora_config(recipe.sft),
+        peft_config=lora_config(job.settings),
     )
     logger.info("SFT on %d rows.", len(examples))
-    fit(trainer, run.metrics("sft"))
-    export(trainer, renderer, start, run.sft_model, model_card(recipe, "sft"))
+    fit(trainer, job.folder.metrics)
+    export(trainer, renderer, start, job)
     return {"rows": len(examples), "dropped_too_long": dropped}
 
 
@@ -67,10 +64,10 @@ def length_limit(max_length: int | None, model_config: Any) -> int:
 
 
 def tokenize(
-    rows: Rows, renderer: Renderer, limit: int, every_format: bool = True
-) -> tuple[Rows, dict[str, int]]:
+    rows: list[RationaleRow], renderer: Renderer, limit: int, every_format: bool = True
+) -> tuple[list[dict[str, list[int]]], dict[str, int]]:
     """Token ids and labels, and how many rows of each format were too long. None is cut."""
-    examples: Rows = []
+    examples = []
     dropped: Counter[str] = Counter()
     for row in rows:
         prompt = renderer.prompt_ids(row["prompt"])

@@ -1,4 +1,4 @@
-"""Ada-GRPO as a thin subclass of TRL's GRPOTrainer.
+"""TRL's GRPOTrainer, with the credit given by an objective.
 
 The loss, the ranks and vLLM are TRL's. Four private methods are overridden, and
 tests/training/test_trl_contract.py fails when TRL changes one of them.
@@ -6,7 +6,10 @@ tests/training/test_trl_contract.py fails when TRL changes one of them.
 
 import logging
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,32 +17,34 @@ from accelerate.utils import gather_object
 from transformers import set_seed
 from trl import GRPOTrainer
 
-from arm.config.recipe import Objective, validated
-from arm.method.formats import Format, parse
-from arm.method.rewards import cosine_decay
+from arm.config.formats import format_set
+from arm.config.recipe import Answering, ObjectiveSettings
+from arm.config.settings import validated
+from arm.method.formats import FormatSet
+from arm.method.objectives import credit, forced_formats, load_objective
+from arm.method.objectives.base import Group, Objective, Rollout, cosine_decay
 from arm.models.chat import Renderer
-from arm.training import padding, ranks, rollouts
+from arm.models.saved import save_formats, saved_formats
+from arm.tasks.messages import question_text
+from arm.training import padding, ranks, rollouts, skipping
+from arm.training.health import Health
 from arm.training.reward import (
-    Rollout,
-    Scores,
-    check_group_size,
     correctness_reward,
     format_metrics,
-    score_groups,
+    known_mean,
+    summed,
+    with_invalid_last,
 )
 
 logger = logging.getLogger(__name__)
 
-# These divide by a count that is fixed before any token is skipped.
-_FIXED_NORMALISER = ("dapo", "cispo", "dr_grpo")
-
 
 class AdaGRPOTrainer(GRPOTrainer):
-    """GRPOTrainer with ARM's objectives: `ada_grpo`, plain `grpo`, or `routed`.
+    """GRPOTrainer with one of ARM's objectives, or with yours.
 
     With no `reward_funcs`, the reward is ARM's grader on the data set's `answer` column (and
     `kind`, if there is one). With your own, their weighted sum takes its place. Either way, a
-    completion with an invalid layout earns nothing.
+    completion with an invalid layout outranks no valid one.
     """
 
     def __init__(
@@ -47,24 +52,39 @@ class AdaGRPOTrainer(GRPOTrainer):
         model: Any,
         reward_funcs: Any = None,
         *arguments: Any,
-        objective: str = "ada_grpo",
+        objective: str | Objective = "ada_grpo",
+        objective_options: dict[str, Any] | None = None,
         decay: bool = True,
-        token_price: float = Objective().token_price,
+        token_price: float = ObjectiveSettings().token_price,
         run_code: bool = False,
+        formats: FormatSet | Sequence[str | dict[str, str]] = (),
         **keywords: Any,
     ) -> None:
-        own = {"objective": objective, "decay": decay, "token_price": token_price}
-        self.objective = validated(Objective, own | {"run_code": run_code})
-        super().__init__(
-            model, reward_funcs or correctness_reward(run_code), *arguments, **keywords
+        own = {"decay": decay, "token_price": token_price, "run_code": run_code}
+        self.settings = validated(ObjectiveSettings, own)
+        if not isinstance(objective, Objective):
+            objective = load_objective(objective, token_price, objective_options or {})
+        if not isinstance(formats, FormatSet):
+            source = model if isinstance(model, str) else model.name_or_path
+            wanted = validated(Answering, {"formats": formats}).formats
+            formats = format_set(wanted, saved_formats(source) if source else None)
+        self.objective, self.formats = objective, formats
+        self._grade, self._has_own_reward = (
+            correctness_reward(run_code, formats),
+            bool(reward_funcs),
         )
+        super().__init__(model, reward_funcs or self._grade, *arguments, **keywords)
+
         ranks.leave_at_exit()
         self.renderer = Renderer(self._tokenizer, self.eos_token_ids)
-        self.renderer.adapt_for_training()
-        self._tags = [self.renderer.encode(format.prefill) for format in Format]
-        self._tag_logprobs: list[float] = []
+        self.renderer.adapt_for_training(formats)
+        self._group_tags = [
+            self.renderer.encode(format.prefill) if format else []
+            for format in forced_formats(objective, formats, self.num_generations)
+        ]
+        self._tag_logprobs: list[float | None] = []
+        self._health, self._unlogged_tokens = Health(), 0
         self.last_replies: list[tuple[str, bool]] = []  # of this rank, and whether each was cut off
-        check_group_size(self.objective, self.num_generations)
         if self.use_vllm:
             # Starting vLLM reseeds this process by its rank alone, whatever `seed` says.
             set_seed(self.args.seed + self.args.process_index // self.vllm_tensor_parallel_size)
@@ -76,16 +96,49 @@ class AdaGRPOTrainer(GRPOTrainer):
                 )
 
     @property
-    def rollout_schedule(self) -> tuple[int, int]:
-        """The paper's t and T. They count batches of rollouts, where TRL's steps count updates."""
+    def progress(self) -> float:
+        """The paper's t / T. They count batches of rollouts, where TRL's steps count updates."""
         passes = self.args.steps_per_generation * self.num_iterations
         accumulated = self.args.gradient_accumulation_steps
         done, total = self.state.global_step * accumulated, self.state.max_steps * accumulated
-        return done // passes, math.ceil(total / passes)
+        return done // passes / math.ceil(total / passes) if total and self.settings.decay else 0.0
 
     @property
-    def _routing(self) -> bool:
-        return self.objective.objective == "routed" and self.model.training
+    def rollout_tokens(self) -> int:
+        """All that training has generated. The log holds them, so a resumed run counts on."""
+        logged = [
+            log["rollout_tokens"] for log in self.state.log_history if "rollout_tokens" in log
+        ]
+        return int(max(logged, default=0)) + self._unlogged_tokens
+
+    def answer(self, rows: Sequence[Any]) -> list[Rollout]:
+        """One graded reply to each row, in a format of the model's choice. All ranks call it."""
+        world, size = self.args.world_size, self.args.generation_batch_size
+        found: list[Rollout] = []
+        for start in range(0, len(rows), size):
+            chunk = rows[start : start + size]
+            each = math.ceil(len(chunk) / world)  # ranks need equal shares, so rows may repeat
+            mine = [chunk[(self.args.process_index * each + i) % len(chunk)] for i in range(each)]
+            prompts = [self.renderer.prompt_ids(row["prompt"]) for row in mine]
+            replies, *_ = self._sampler(None, {})(prompts, num_generations=1)
+            found += gather_object(self._read(replies, mine))[: len(chunk)]
+        return found
+
+    def _sampler(self, images: Any, multimodal_fields: Any, **more: Any) -> Callable[..., Any]:
+        """Ours, which carries no finished rows, wherever it can stand in for TRL's."""
+        if not multimodal_fields and rollouts.can_decode(self):
+            return partial(rollouts.decode, self)
+        trls = super()._generate_single_turn
+        return partial(trls, images=images, multimodal_fields=multimodal_fields, **more)
+
+    def _tags(self, count: int) -> list[list[int]]:
+        """The forced opening of each of this rank's rows. A group can span ranks."""
+        first, tags = self.args.process_index * count, self._group_tags
+        return [tags[(first + row) % len(tags)] for row in range(count)]
+
+    @property
+    def _forcing(self) -> bool:
+        return any(self._group_tags) and self.model.training
 
     def _generate_single_turn(
         self,
@@ -95,86 +148,99 @@ class AdaGRPOTrainer(GRPOTrainer):
         num_generations: int,
         **more: Any,
     ) -> Any:
-        """Sample without carrying finished rows. When routing, force each format in turn."""
-        generate = partial(
-            super()._generate_single_turn,
-            images=images,
-            multimodal_fields=multimodal_fields,
-            **more,
-        )
-        if not multimodal_fields and rollouts.can_decode(self):
-            generate = partial(rollouts.decode, self)
-        if not self._routing:
+        generate = self._sampler(images, multimodal_fields, **more)
+        if not self._forcing:
             return generate(prompt_ids, num_generations=num_generations)
-
-        first = self.args.process_index * len(prompt_ids)
-        tags = [self._tags[(first + row) % len(Format)] for row in range(len(prompt_ids))]
-        self._tag_logprobs = rollouts.tag_logprobs(self, prompt_ids, tags)
+        tags = self._tags(len(prompt_ids))
+        logprobs = zip(tags, rollouts.tag_logprobs(self, prompt_ids, tags), strict=True)
+        self._tag_logprobs = [logprob if tag else None for tag, logprob in logprobs]
         return rollouts.prefilled(generate, prompt_ids, tags)
+
+    def _read(self, replies: Any, to_grade: Sequence[Any] = ()) -> list[Rollout]:
+        """This rank's rollouts, without their rewards. `to_grade` are their rows."""
+        texts, correct = [self.renderer.decode(list(ids)) for ids in replies], []
+        if to_grade and "answer" in to_grade[0]:
+            prompts, golds, kinds = (
+                [row.get(key) for row in to_grade] for key in ("prompt", "answer", "kind")
+            )
+            correct = self._grade(prompts, texts, golds, kinds)
+        cut_off = [ids[-1] not in self.eos_token_ids for ids in replies]
+        self.last_replies = list(zip(texts, cut_off, strict=True))
+        return [
+            Rollout(
+                parsed.format,
+                parsed.valid,
+                tokens=len(replies[row]),
+                reward=math.nan,
+                correct=correct[row] if correct else math.nan,
+                truncated=cut_off[row],
+                tag_logprob=self._tag_logprobs[row] if self._forcing else None,
+            )
+            for row, parsed in enumerate(map(self.formats.parse, texts))
+        ]
 
     def _calculate_rewards(
         self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any
     ) -> Any:
-        """Score whole groups. A group can span ranks, so formats are counted after the gather."""
-        rewards_bf = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
-        self.last_replies = [
-            (self.renderer.decode(list(ids)), ids[-1] not in self.eos_token_ids)
-            for ids in completion_ids_list
-        ]
-        parsed = [parse(text) for text, _ in self.last_replies]
-        tag_logprobs = self._tag_logprobs if self._routing else [0.0] * len(parsed)
-        gathered = gather_object(
-            [
-                Rollout(p.format, p.valid, len(ids), ids[-1] not in self.eos_token_ids, logprob)
-                for p, ids, logprob in zip(parsed, completion_ids_list, tag_logprobs, strict=True)
-            ]
+        """Credit whole groups. A group can span ranks, so that is done after the gather."""
+        raw_bf = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
+        found = gather_object(
+            self._read(completion_ids_list, inputs if self._has_own_reward else ())
         )
-        rewards_bf *= rewards_bf.new_tensor([rollout.valid for rollout in gathered])[:, None]
-        summed = (rewards_bf.double().cpu() * self.reward_weights).nansum(dim=1)
-        rewards = summed.masked_fill(rewards_bf.isnan().all(dim=1).cpu(), math.nan).tolist()
-
+        questions = gather_object(list(map(question_text, prompts)))
         training = self.model.training
-        step, total = self.rollout_schedule if self.objective.decay else (0, 0)
-        self._scores: Scores = score_groups(
-            gathered,
-            rewards,
-            group_size=self.num_generations if training else self.num_generations_eval,
-            objective=self.objective if training else Objective(objective="grpo"),
-            step=step,
-            total_steps=total,
-        )
-        metrics = format_metrics(gathered, rewards) | {"decay": cosine_decay(step, total)}
-        metrics["zero_advantage_tokens"] = self._scores.idle_share(gathered)
+        size = self.num_generations if training else self.num_generations_eval
+
+        rewards_bf = with_invalid_last(raw_bf, self.reward_weights, [r.valid for r in found], size)
+        raw, rewards = summed(raw_bf, self.reward_weights), summed(rewards_bf, self.reward_weights)
+        found = [
+            replace(
+                rollout, reward=reward, correct=rollout.correct if self._has_own_reward else right
+            )
+            for rollout, reward, right in zip(found, rewards, raw_bf[:, 0].tolist(), strict=True)
+        ]
+        groups = [
+            Group(found[start : start + size], self.formats.names, self.progress, questions[start])
+            for start in range(0, len(found), size)
+        ]
+        self._credit = credit(self.objective if training else Objective(), groups)
+        self._report(found, raw)
+        if training:
+            self._health.observe(groups, self._credit)
+            self._unlogged_tokens += sum(rollout.tokens for rollout in found)
+        return rewards_bf * rewards_bf.new_tensor(self._credit.weights)[:, None]
+
+    def _report(self, found: list[Rollout], raw_rewards: list[float]) -> None:
+        idle = (r.tokens for r, a in zip(found, self._credit.advantages, strict=True) if a == 0)
+        metrics = format_metrics(found, self.formats) | {
+            "raw_reward": known_mean(raw_rewards),
+            "decay": cosine_decay(self.progress),
+            "zero_advantage_tokens": sum(idle) / sum(rollout.tokens for rollout in found),
+        }
         for name, value in metrics.items():
-            self._metrics["train" if training else "eval"][name].append(value)
-        if all(rollout.truncated for rollout in gathered):
+            self._metrics["train" if self.model.training else "eval"][name].append(value)
+        if all(rollout.truncated for rollout in found):
             logger.warning("Every rollout was cut off. Raise `max_completion_length`.")
-        return rewards_bf * rewards_bf.new_tensor(self._scores.weights)[:, None]
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         """Use our advantages, and mask the tokens that cannot move the weights."""
         batch = super()._generate_and_score_completions(inputs)
-        first, advantages = self.args.process_index * len(inputs), batch["advantages"]
+        first, tensor = self.args.process_index * len(inputs), batch["advantages"].new_tensor
         ours = slice(first, first + len(inputs))
-        standard = self.scale_rewards == "group"
-        standard &= self.multi_objective_aggregation == "sum_then_normalize"
-        if standard or self._routing:
-            # TRL's differ only in float32 residue, which it inflates in a group of equal rewards.
-            batch["advantages"] = advantages.new_tensor(self._scores.advantages[ours])
-            self._logs["advantages"].extend(self._scores.advantages)
-        if self._routing:
-            batch["tag_advantages"] = advantages.new_tensor(self._scores.tag_advantages[ours])
-            lengths = [len(self._tags[row % len(Format)]) for row in range(ours.start, ours.stop)]
-            batch["tag_lengths"] = advantages.new_tensor(lengths)
-        if self._only_advantages_matter and self.model.training:
-            batch["completion_mask"] = batch["completion_mask"] * _moving_prefix(batch)
-        return batch
 
-    @property
-    def _only_advantages_matter(self) -> bool:
-        other_terms = [self.beta, self.entropy_coef, self.use_adaptive_entropy]
-        other_terms += [self.aux_loss_enabled, self.top_entropy_quantile < 1]
-        return self.loss_type in _FIXED_NORMALISER and not any(other_terms)
+        as_in_the_paper = self.scale_rewards == "group"
+        as_in_the_paper &= self.multi_objective_aggregation == "sum_then_normalize"
+        if as_in_the_paper or not self._credit.standard:
+            # TRL's differ only in float32 residue, which it inflates in a group of equal rewards.
+            batch["advantages"] = tensor(self._credit.advantages[ours])
+            self._logs["advantages"].extend(self._credit.advantages)
+        if self._forcing and not self._credit.standard:
+            batch["tag_advantages"] = tensor(self._credit.tag_advantages[ours])
+            batch["tag_lengths"] = tensor(list(map(len, self._tags(len(inputs)))))
+        if self.model.training and skipping.only_advantages_matter(self):
+            moving = skipping.moving_prefix(_token_advantages(batch))
+            batch["completion_mask"] = batch["completion_mask"] * moving
+        return batch
 
     def _get_per_token_logps_and_entropies(
         self,
@@ -204,6 +270,16 @@ class AdaGRPOTrainer(GRPOTrainer):
             inputs = inputs | {"advantages": _token_advantages(inputs)}
         return super().compute_loss(model, inputs, *arguments, **keywords)
 
+    def log(self, logs: dict[str, float], *arguments: Any, **keywords: Any) -> None:
+        if "loss" in logs:
+            logs["rollout_tokens"], self._unlogged_tokens = self.rollout_tokens, 0
+        super().log(logs, *arguments, **keywords)
+
+    def save_model(self, output_dir: str | None = None, *arguments: Any, **keywords: Any) -> None:
+        super().save_model(output_dir, *arguments, **keywords)
+        if self.args.should_save:
+            save_formats(self.formats, Path(output_dir or self.args.output_dir))
+
 
 def _token_advantages(batch: dict[str, torch.Tensor]) -> torch.Tensor:
     """(rows, tokens): a forced tag has one advantage, and the text after it another."""
@@ -213,8 +289,3 @@ def _token_advantages(batch: dict[str, torch.Tensor]) -> torch.Tensor:
     positions = torch.arange(advantages.shape[1], device=advantages.device)
     in_tag = positions < batch["tag_lengths"][:, None]
     return torch.where(in_tag, batch["tag_advantages"][:, None], advantages)
-
-
-def _moving_prefix(batch: dict[str, torch.Tensor]) -> torch.Tensor:
-    """(rows, tokens): true up to the last token of a row that has an advantage."""
-    return (_token_advantages(batch) != 0).flip(1).cumsum(dim=1).flip(1) > 0

@@ -6,11 +6,11 @@ import yaml
 from datasets import load_dataset
 
 from arm.config.recipe import Source
-from arm.data.provided import open_form, own_short_cot
-from arm.method.formats import Format, parse, render
+from arm.data.provided import open_form, provided
+from arm.method.formats import PAPER, Format, parse, render
 from arm.tasks import problems
 from arm.tasks.problem import read_problem
-from tests.tiny import jsonl, rows_of
+from tests.tiny import TINY_RECIPE, jsonl, rows_of
 
 
 def prepare(cli, status=0, **data):
@@ -67,7 +67,7 @@ def test_rationale_files_are_checked_and_drops_are_counted(cli, shape):
 
 def test_a_gold_column_outvotes_the_rationales(cli):
     rows = [{"prompt": "Q?", "completion": text, "answer": "3"} for text in four("2")]
-    assert "No question has all four" in prepare(cli, 2, rationales=jsonl("in.jsonl", rows))
+    assert "No question has every format" in prepare(cli, 2, rationales=jsonl("in.jsonl", rows))
 
 
 def test_splits_are_by_question_and_never_overlap(cli):
@@ -102,6 +102,10 @@ def test_questions_without_a_teacher_are_refused(cli):
     assert "data.teachers.short_cot.model" in prepare(
         cli, 2, sft=jsonl("q.jsonl", [{"question": "Q", "answer": 1}])
     )
+
+
+def own_short_cot(problem):
+    return [*provided(problem, PAPER)][1]
 
 
 def aqua(question, right, rationale="3 * 400 = 1200 m\nCorrect answer - B"):
@@ -156,3 +160,10 @@ def test_about_the_papers_share_of_aqua_rat_stands_without_options(shared_data):
     assert sum(
         parse(own_short_cot(problem)).answer == problem.answer for problem in found
     ) > 0.97 * len(found)
+
+
+def test_load_dataset_gives_the_new_rows_after_the_data_are_made_again(cli, tmp_path):
+    for limit in (3, 5):
+        keys = ["--data.sft.limit", 2, "--data.rl.limit", limit, "--output_dir", "run"]
+        cli("prepare", TINY_RECIPE, *keys, "--overwrite")
+        assert len(load_dataset("run/data", "rl", split="train", cache_dir=tmp_path)) == limit

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from arm.data.replies import Rejected, as_completion
-from arm.method.formats import Format, parse, render
+from arm.method.formats import PAPER, Format, parse, render
 from arm.models.backends.protocol import Completion
 from arm.tasks.messages import as_messages
 from arm.tasks.problem import Problem
@@ -53,7 +53,9 @@ def test_code_is_run_and_its_real_output_written_in():
     program = "def solve():\n    return {'six': 6, 'answer': 6 * 7}"
     body = f"{program}\n\n>>> solve()\n\noutput = {{'six': 6, 'answer': 42}}"
     for text in (CODE, render(C, "41", f"{program}\n>>> solve()\noutput = {{'answer': 41}}")):
-        assert as_completion(Completion(text, 1, 1, False), C, PROBLEM) == render(C, "42", body)
+        assert as_completion(Completion(text, 1, 1, False), PAPER[C], PROBLEM) == render(
+            C, "42", body
+        )
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_code_is_run_and_its_real_output_written_in():
 )
 def test_rejections(format, text, cause):
     with pytest.raises(Rejected, match=cause):
-        as_completion(Completion(text, 1, 1, False), format, PROBLEM)
+        as_completion(Completion(text, 1, 1, False), PAPER[format], PROBLEM)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import arm
 from arm.errors import UserError
-from arm.grading import KINDS, Verdict, grade, infer_kind, majority
+from arm.grading import KINDS, Verdict, grade, infer_kind
+from arm.grading.votes import majority
 from arm.method.answers import any_answer
 from tests.tiny import ROOT, rows_of
 

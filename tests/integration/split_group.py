@@ -38,7 +38,7 @@ def run(model, folder, objective):
         None,
     )
 
-    keys = trl_keys(load_recipe(str(TINY_RECIPE), {"grpo.use_cpu": True}), "grpo")
+    keys = trl_keys(load_recipe(str(TINY_RECIPE), {"grpo.use_cpu": True}).grpo, 0)
     keys |= {
         "num_generations": len(group),
         "per_device_train_batch_size": size,

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from arm.config.recipe import Recipe, Source, Teacher, overridden
+from arm.config.formats import FormatKeys
+from arm.config.recipe import Recipe, Source, TeacherSettings, Validation
+from arm.config.settings import overridden
 from arm.tasks import chains
 from tests.fake_server import completion
 from tests.tiny import ARM, ROOT, TINY_RECIPE, results_of
@@ -40,6 +42,7 @@ def steps(page):
         "docs/scaling.md",
         "docs/serving.md",
         "docs/evaluation.md",
+        "docs/training.md",
     ],
 )
 def test_the_examples_run(cli, tiny_run, page):
@@ -115,7 +118,13 @@ def test_links_lead_somewhere(page):
 def test_every_key_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     recipe = Recipe(model="m", output_dir="d")
-    sections = [Source, Teacher, *map(type, (recipe, recipe.data, recipe.grpo, recipe.eval))]
+    sections = [
+        Source,
+        TeacherSettings,
+        FormatKeys,
+        Validation,
+        *map(type, (recipe, recipe.data, recipe.grpo, recipe.eval)),
+    ]
     assert [
         key for section in sections for key in section.model_fields if f"{key}`" not in text
     ] == []

@@ -9,31 +9,21 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import arm
-from arm.config.recipe import MODES
 from arm.method.formats import Format
 from arm.models.chat import Renderer
 from arm.tasks.messages import as_messages
 from arm.training import export, grpo, sft
-from tests.families import FAMILIES, new_tokenizer, save_family, trl_templates
+from tests.families import (
+    FAMILIES,
+    IDS,
+    LORA,
+    MODES,
+    QUICK,
+    new_tokenizer,
+    save_family,
+    trl_templates,
+)
 from tests.tiny import QUESTIONS, TINY_RECIPE, flags, results_of
-
-IDS = torch.arange(20, 44)[None]
-QUICK = {
-    "data.sft.limit": 8,
-    "sft.max_steps": 3,
-    "sft.per_device_train_batch_size": 4,
-    "grpo.max_steps": 1,
-    "grpo.gradient_accumulation_steps": 1,
-    "grpo.max_completion_length": 6,
-    "grpo.learning_rate": 0.01,
-    "grpo.entropy_coef": 1.0,  # a random model earns no reward, but its weights must move
-    "eval.modes": ",".join(MODES),
-    "eval.sft_modes": "null",
-    "eval.limit": 2,
-    "eval.max_tokens": 10,
-    "output_dir": "run",
-}
-LORA = {"sft.lora.r": 4, "grpo.lora.r": 4, "grpo.objective": "routed"}
 
 
 @pytest.fixture

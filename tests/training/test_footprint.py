@@ -28,7 +28,7 @@ def qwen(size):
 
 def memory(size, overrides=None, stage="grpo"):
     recipe = load_recipe(f"qwen2.5-{size}", overrides)
-    found = footprint.Stage(recipe, stage, qwen(size))
+    found = footprint.Footprint(recipe, stage, qwen(size))
     return list(footprint.describe_memory(found, recipe.gpu_memory * footprint.GIB))
 
 
@@ -79,6 +79,6 @@ def test_the_disk_estimate_is_near_a_real_runs_peak(cli, monkeypatch, tmp_path):
     keys = {"model": base, "sft.max_steps": 4, "sft.save_steps": 1, "grpo": None, "eval": None}
     cli("run", TINY_RECIPE, "--output_dir=run", *(f"--{k}={v or 'null'}" for k, v in keys.items()))
     shape = footprint.Shape.of(AutoConfig.from_pretrained(base))
-    stage = footprint.Stage(load_recipe(str(TINY_RECIPE), keys), "sft", shape)
+    stage = footprint.Footprint(load_recipe(str(TINY_RECIPE), keys), "sft", shape)
     assert stage.checkpoint_bytes() == pytest.approx(max(sizes), rel=0.05)
     assert stage.checkpoint_bytes() == 2 * 12 * shape.weights

@@ -73,6 +73,6 @@ def test_a_cpu_that_has_bfloat16_uses_it_for_frozen_weights(
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     recipe = load_recipe("own-data", {"sft.lora": lora, "sft.use_cpu": True})
     config = type("Config", (), {"dtype": stored})
-    keys = trl_keys(recipe, "sft", config)
+    keys = trl_keys(recipe.sft, 0, config)
     assert (keys["model_init_kwargs"]["dtype"], keys["bf16"]) == (used, used == "bfloat16")
     assert hardware.cpu_runs_bfloat16(config) == (native and stored == torch.bfloat16)

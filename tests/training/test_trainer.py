@@ -222,7 +222,7 @@ def test_a_reward_of_none_and_a_bare_evaluation(tiny_model, tmp_path):
 
     config = grpo_config(tmp_path, num_generations_eval=2, per_device_eval_batch_size=4)
     trainer = arm.AdaGRPOTrainer(tiny_model, reward, config, rl_dataset(1), rl_dataset(2))
-    assert 0 < trainer.evaluate()["eval_accuracy"] <= 1
+    assert trainer.evaluate()["eval_raw_reward"] == 1
     trainer.train()
     assert trainer._logs["advantages"][0] == 0
     assert all(parameter.isfinite().all() for parameter in trainer.model.parameters())
@@ -237,3 +237,40 @@ def test_sampling_that_we_leave_to_trl_still_routes(tiny_model, tmp_path):
     assert [arm.parse(reply[0]["content"]).format for reply in trainer._logs["completion"]] == [
         *Format
     ] * 2
+
+
+def test_a_penalty_of_ones_own_ranks_no_broken_reply_first(tiny_model, tmp_path):
+    texts = [render(D, "4"), render(L, "4", "x"), render(L, "3", "x" * 9), "<COT>"]
+    trainer = arm.AdaGRPOTrainer(
+        tiny_model,
+        lambda completion_ids, **_: [-float(len(ids)) for ids in completion_ids],
+        grpo_config(tmp_path, num_generations=4, per_device_train_batch_size=4),
+        Dataset.from_list([{"prompt": as_messages("2+2?"), "answer": "4"}]),
+        rollout_func=replaying(tiny_model, texts),
+    )
+    trainer.train()
+    short, medium, long, broken = trainer._logs["advantages"]
+    assert short > medium > long == broken
+    log = trainer.state.log_history[0]
+    assert (log["accuracy"], log["raw_reward"]) == (0.5, -log["completions/mean_length"])
+    assert log["rollout_tokens"] == 4 * log["completions/mean_length"]
+
+
+class HalfForced(arm.Objective):
+    def forced(self, formats, size):
+        return [formats[-1], None] * (size // 2)
+
+
+def test_an_objective_may_force_some_rollouts_and_leave_the_others(tiny_model, tmp_path):
+    config = grpo_config(tmp_path, per_device_train_batch_size=32)
+    trainer = arm.AdaGRPOTrainer(tiny_model, None, config, rl_dataset(4), objective=HalfForced())
+    trainer.train()
+    formats = [arm.parse(reply[0]["content"]).format for reply in trainer._logs["completion"]]
+    assert set(formats[::2]) == {L} and len(set(formats[1::2])) > 1
+    assert 0.05 < trainer.state.log_history[0]["formats/long_cot/share"] < 0.5
+
+
+def test_a_script_saves_its_formats_and_the_next_one_finds_them(tiny_model, tmp_path):
+    keys = {"args": grpo_config(tmp_path), "train_dataset": rl_dataset(1)}
+    arm.AdaGRPOTrainer(tiny_model, formats=["long_cot", "direct"], **keys).save_model()
+    assert arm.AdaGRPOTrainer(str(tmp_path), **keys).formats.names == (D, L)

@@ -1,11 +1,13 @@
 """What AdaGRPOTrainer assumes of TRL's private parts. Read this before raising TRL's version."""
 
 import inspect
+from dataclasses import dataclass
 
 import pytest
-from trl import GRPOTrainer
+from trl import GRPOConfig, GRPOTrainer
 
 import arm
+from arm.training import skipping
 from tests.tiny import grpo_config, rl_dataset
 
 OVERRIDDEN = {
@@ -46,3 +48,25 @@ def test_a_batch_has_the_keys_and_the_padding_that_we_expect(tiny_model, tmp_pat
         and batch["prompt_mask"][:, -1].all()
         and batch["completion_mask"][:, 0].all()
     )
+
+
+def test_every_key_of_trls_is_known_to_add_a_loss_term_or_not(tmp_path):
+    assert skipping.unknown_keys(grpo_config(tmp_path)) == set()
+
+
+def test_tokens_are_not_skipped_under_a_term_that_we_do_not_know(tiny_model, tmp_path):
+    @dataclass
+    class Newer(GRPOConfig):
+        novelty_coef: float = 0.1
+
+    class OwnLoss(arm.AdaGRPOTrainer):
+        def _compute_loss(self, model, inputs):
+            return super()._compute_loss(model, inputs) + 1
+
+    def skips(trainer_class, config):
+        trainer = trainer_class(tiny_model, args=config, train_dataset=rl_dataset(1))
+        return skipping.only_advantages_matter(trainer)
+
+    assert skips(arm.AdaGRPOTrainer, grpo_config(tmp_path))
+    assert not skips(arm.AdaGRPOTrainer, Newer(str(tmp_path), use_cpu=True, bf16=False))
+    assert not skips(OwnLoss, grpo_config(tmp_path))

@@ -38,8 +38,9 @@ def load_backend(
     if name == "vllm" and find_spec("vllm") is None:
         raise UserError("vLLM is not installed. Install ARM with its `vllm` extra.")
     backend_class = pkgutil.resolve_name(_CLASSES[name])
+    address = {"base_url": base_url} if name == "openai" else {}
     try:
-        backend: Backend = backend_class(model, *[base_url] * (name == "openai"), **options)
+        backend: Backend = backend_class(model, **address, **options)
     except RuntimeError as error:  # vLLM's own message does not name an old driver
         if name == "vllm" and (problem := driver_problem()):
             raise UserError(problem) from error

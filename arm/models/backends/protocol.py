@@ -18,6 +18,7 @@ class Request:
     top_p: float = 1.0
     seed: int | None = None
     prefill: str = ""
+    openings: tuple[str, ...] = ()  # of all formats, by which a server's slips are recognised
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from arm.errors import UserError
-from arm.method.formats import parse
 from arm.models.backends.prompting import ByMessages, ByTokens, NotHonoured, Prompt
 from arm.models.backends.protocol import (
     BackendError,
@@ -117,10 +116,10 @@ class OpenAIBackend:
         output = await self.upstream.complete(prompt.route, body, follow if on_text else None)
         if output.usage.get("completion_tokens") is None:
             raise BackendError(f"{self.client.base_url} does not report how many tokens it used.")
-        text = _reply_text(output, request.prefill)
-        forced, opened = parse(request.prefill).format, parse(text).format
+        text = _reply_text(output, request)
+        forced, opened = _opening(request.prefill, request), _opening(text, request)
         if not prompt.verified and forced and opened not in (None, forced):
-            raise NotHonoured(self.upstream, f"ignored {forced.opening} and began {opened.opening}")
+            raise NotHonoured(self.upstream, f"ignored {forced} and began {opened}")
         return Completion(
             text=_joined(prompt, request.prefill, text),
             tokens=prompt.prefilled + output.usage["completion_tokens"],
@@ -139,9 +138,13 @@ class OpenAIBackend:
         return max(1, tokens_to_generate(request, length, prompt.prefilled, context))
 
 
-def _reply_text(output: Output, prefill: str) -> str:
+def _opening(text: str, request: Request) -> str | None:
+    return next(filter(text.lstrip().startswith, request.openings), None)
+
+
+def _reply_text(output: Output, request: Request) -> str:
     """A reasoning parser that never sees its closing tag files the whole reply as thinking."""
-    if not output.text and (prefill or parse(output.thinking).format):
+    if not output.text and (request.prefill or _opening(output.thinking, request)):
         return output.thinking
     return (
         f"<think>\n{output.thinking}\n</think>\n{output.text}" if output.thinking else output.text

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from arm.config import batch
 from arm.config.recipe import load_recipe
 from arm.errors import UserError
-from arm.files import digest, read_json, write_json
 from arm.run import launcher
+from arm.store.files import digest, read_json, write_json
 from tests.tiny import TINY_RECIPE
 
 SIZES = st.integers(1, 24)

@@ -4,13 +4,15 @@ from hypothesis import strategies as st
 
 import arm
 from arm.method.code import split_code
-from arm.method.formats import TAGS, Format, render, settled_reasoning
+from arm.method.formats import PAPER, Format, render
 from tests.tiny import ROOT, rows_of
 
 texts = st.text("ab <>/COT\n", min_size=1).filter(
-    lambda t: t.strip() and not any(tag in t for tag in TAGS)
+    lambda t: t.strip() and not any(tag in t for tag in PAPER.tags)
 )
-tag_soup = st.lists(st.sampled_from([*TAGS, "x", " ", "\n", "<", "</CO"]), max_size=9).map("".join)
+tag_soup = st.lists(st.sampled_from([*PAPER.tags, "x", " ", "\n", "<", "</CO"]), max_size=9).map(
+    "".join
+)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,7 @@ def test_only_a_valid_completion_has_an_answer(text):
 @given(st.sampled_from(Format), tag_soup)
 def test_settled_reasoning_only_grows(format, rest):
     text = format.prefill + rest
-    seen = [settled_reasoning(text[:length]) for length in range(len(text) + 1)]
+    seen = [PAPER.settled_reasoning(text[:length]) for length in range(len(text) + 1)]
     assert all((arm.parse(text).reasoning or "").startswith(part) for part in seen)
 
 

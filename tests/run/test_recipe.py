@@ -34,8 +34,8 @@ COMMANDS = [
         (["--eval.modes", "long"], "Did you mean 'long_cot'?"),
         (["--eval.tasks", "chain-easy"], "Did you mean 'chains-easy'?"),
         (["--eval.backend-options.data_parallel_size", "8"], "is vLLM's"),
-        (["--eval.voters", "direct"], "two or three"),
-        (["--grpo.objective", "ppo"], "'ada_grpo', 'grpo' or 'routed'"),
+        (["--eval.voters", "direct"], "two or more"),
+        (["--grpo.objective", "ppo"], "ada_grpo, arm2, grpo, length_penalty, routed"),
         (["--grpo.num_generations", "1"], "at least 2"),
         (["--grpo.num_generations", "5"], "divisible"),
         (["--grpo.num_generations", "2", "--grpo.objective", "routed"], "multiple of 4"),
@@ -74,7 +74,7 @@ def test_a_broken_recipe_file(cli, text, message):
 @pytest.mark.parametrize("name", bundled_recipes())
 def test_no_recipe_has_a_hidden_length_penalty_or_uploads(name):
     if (recipe := load_recipe(name)).grpo:
-        keys = trl_keys(recipe, "grpo")
+        keys = trl_keys(recipe.grpo, recipe.seed)
         assert (keys["vllm_importance_sampling_mode"], keys["loss_type"]) == (
             "token_truncate",
             "dapo",

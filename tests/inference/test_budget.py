@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from arm.inference.budget import Calibration
-from arm.method.formats import Format
 
 COSTS = [10, 40, 150, 300]
 
@@ -19,21 +18,16 @@ def questions(seed, count=2000):
 def test_a_budget_holds_on_unseen_questions_and_goes_to_the_hard_ones(budget):
     dial = Calibration(*questions(0, 1000)[1:]).dial(budget)
     hardness, logprobs, costs = questions(1)
-    spent = np.array(
-        [
-            cost[list(Format).index(dial.choose(row))]
-            for row, cost in zip(logprobs, costs, strict=True)
-        ]
-    )
+    spent = np.array([cost[dial.choose(row)] for row, cost in zip(logprobs, costs, strict=True)])
     assert spent.mean() == pytest.approx(budget, rel=0.1)
     assert spent[hardness > 0].mean() > spent[hardness < 0].mean()
 
 
 def test_an_unreachable_budget_gets_the_nearest_format():
     calibration = Calibration(*questions(0, 50)[1:])
-    assert calibration.dial(1).choose([-30, -20, -10, 0]) is Format.DIRECT
-    assert calibration.dial(10_000).choose([0, -10, -20, -30]) is Format.LONG_COT
+    assert calibration.dial(1).choose([-30, -20, -10, 0]) == 0
+    assert calibration.dial(10_000).choose([0, -10, -20, -30]) == 3
 
 
 def test_equal_costs_leave_the_choice_to_the_model():
-    assert Calibration([[0, -1, -2, -3]], [[5] * 4]).dial(9).choose([-2, -1, 0, -1]) is Format.CODE
+    assert Calibration([[0, -1, -2, -3]], [[5] * 4]).dial(9).choose([-2, -1, 0, -1]) == 2

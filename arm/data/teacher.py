@@ -9,18 +9,17 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from arm.config.recipe import Teacher
+from arm.config.recipe import TeacherSettings
+from arm.config.yaml_files import BUNDLED
 from arm.data.replies import Rejected
 from arm.errors import UserError
-from arm.files import SCHEMA_VERSION, append_row, digest, open_to_append, read_jsonl
-from arm.method.formats import Format
+from arm.method.formats import PAPER, FormatSpec
 from arm.models.backends.protocol import Backend, Completion, Refused, Request
+from arm.store.files import SCHEMA_VERSION, append_row, digest, open_to_append, read_jsonl
 from arm.tasks.problem import Problem
 
 _PLACEHOLDER = "{question}"
 _REFUSALS_IN_A_ROW = 30
-# Mean lengths of the released ARM-7B's replies on GSM8K; a reasoning teacher may write far more.
-_TYPICAL_TOKENS = {Format.SHORT_COT: 124, Format.CODE: 285, Format.LONG_COT: 426}
 _CHARACTERS_PER_TOKEN = 4
 
 
@@ -44,16 +43,16 @@ class ReplyStore:
         )
 
 
-class Tutor:
+class Teacher:
     def __init__(
         self,
-        format: Format,
-        teacher: Teacher,
+        format: FormatSpec,
+        settings: TeacherSettings,
         store: ReplyStore,
-        connect: Callable[[Teacher], Backend],
+        connect: Callable[[TeacherSettings], Backend],
     ) -> None:
-        self.format, self.teacher, self.store, self.connect = format, teacher, store, connect
-        self.prompt = _read_prompt(teacher.prompt_file(format))
+        self.format, self.settings, self.store, self.connect = format, settings, store, connect
+        self.prompt = teachers_prompt(format, settings)
         self._first_request = asyncio.Lock()
         self._has_answered = False
         self._refusals = 0
@@ -69,12 +68,12 @@ class Tutor:
         requests = (self._request(problem, 0) for problem in problems)
         new = [request for key, request in requests if key not in self.store.replies]
         characters = sum(len(message["content"]) for r in new for message in r.messages)
-        limit = self.teacher.max_tokens
+        limit = self.settings.max_tokens
         return (
-            f"{self.format} from {self.teacher.model}: {len(new):,} requests, or up to "
+            f"{self.format.name} from {self.settings.model}: {len(new):,} requests, or up to "
             f"{len(new) * attempts:,} with retries ({len(problems) - len(new):,} are stored). "
             f"One try each is about {characters // _CHARACTERS_PER_TOKEN:,} tokens in and "
-            f"{len(new) * min(limit, _TYPICAL_TOKENS[self.format]):,} out, at most "
+            f"{len(new) * min(limit, self.format.typical_tokens):,} out, at most "
             f"{len(new) * limit:,}."
         )
 
@@ -82,9 +81,9 @@ class Tutor:
         """The first request goes alone: if it fails, a setting or the key is wrong."""
         async with self._first_request:
             if not self._has_answered:
-                return await self.connect(self.teacher).generate(request)
+                return await self.connect(self.settings).generate(request)
         try:
-            reply = await self.connect(self.teacher).generate(request)
+            reply = await self.connect(self.settings).generate(request)
         except Refused as refusal:
             self._refusals += 1
             if self._refusals > _REFUSALS_IN_A_ROW:  # it is the account, not the question
@@ -95,20 +94,34 @@ class Tutor:
 
     def _request(self, problem: Problem, attempt: int) -> tuple[str, Request]:
         """A request and its key in the store. The teacher sees the question, and never the gold."""
-        teacher = self.teacher
+        teacher = self.settings
         text = self.prompt.replace(_PLACEHOLDER, problem.question)
         messages = [*problem.prompt[:-1], {"role": "user", "content": text}]
         seed = int(digest([problem.key, attempt]), 16) % 2**31
         request = Request(messages, teacher.max_tokens, teacher.temperature, seed=seed)
         sampling = [teacher.max_tokens, teacher.temperature, seed, teacher.extra_body]
-        return digest([self.format, teacher.model, messages, sampling]), request
+        return digest([self.format.name, teacher.model, messages, sampling]), request
 
 
-def _read_prompt(path: Path) -> str:
+def prompt_file(format: FormatSpec, teacher: TeacherSettings) -> Path | None:
+    """A format's own prompt comes before its teacher's. None if it is given as text."""
+    if format.prompt:
+        return None if _PLACEHOLDER in format.prompt else Path(format.prompt)
+    if not teacher.prompt and format not in PAPER:
+        raise UserError(f"The format '{format.name}' needs a `prompt` for its teacher.")
+    return teacher.prompt or BUNDLED / "data_prep" / "prompts" / f"{format.name}.txt"
+
+
+def teachers_prompt(format: FormatSpec, teacher: TeacherSettings) -> str:
+    if not (path := prompt_file(format, teacher)):
+        return str(format.prompt).strip()
     try:
         prompt = path.read_text(encoding="utf-8-sig").strip()
     except (OSError, UnicodeDecodeError) as error:
-        raise UserError(f"Cannot read the teacher's prompt {path}: {error}") from error
+        raise UserError(
+            f"Cannot read the teacher's prompt {path}: {error}. A prompt is a file, or text that "
+            f"holds {_PLACEHOLDER}."
+        ) from error
     if _PLACEHOLDER not in prompt:
         raise UserError(f"The teacher's prompt {path} must hold {_PLACEHOLDER}.")
     return prompt

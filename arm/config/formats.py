@@ -1,0 +1,94 @@
+"""The `formats` key: some of the paper's formats by name, and the user's own."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+from pydantic import model_validator
+
+from arm.config.settings import Settings
+from arm.errors import UserError, unknown
+from arm.method.formats import ANSWER_TAG, PAPER, FormatSet, FormatSpec
+
+# These name a mode, a teacher or a column of our own.
+_RESERVED_NAMES = {
+    *("adaptive", "consensus", "oracle", "default"),
+    *("none", "invalid", "cut", "task", "mode", "n", "tokens"),
+}
+
+
+class FormatKeys(Settings):
+    """A bare string is the `name`."""
+
+    name: str
+    tag: str | None = None
+    prompt: str | None = None  # for its teacher: text that holds {question}, or a file of such text
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": str(value)} if isinstance(value, str) else value
+
+
+def format_set(wanted: Sequence[FormatKeys], saved: FormatSet | None = None) -> FormatSet:
+    """`saved` is the set of a trained model. `wanted` may then only pick from it."""
+    if not wanted:
+        return saved or PAPER
+    specs = [_known(keys, saved) if saved else _new(keys) for keys in wanted]
+    if len(specs) < 2:
+        raise UserError("`formats` needs two or more, or there is nothing to choose among.")
+    for a, b in combinations(specs, 2):
+        if a.name == b.name:
+            raise UserError(f"`formats` has '{a.name}' twice.")
+        if a.tag.casefold() == b.tag.casefold():
+            raise UserError(
+                f"The tags of '{a.name}' and '{b.name}' cannot be told apart: {a.opening} and "
+                f"{b.opening}."
+            )
+    known = saved or PAPER
+    if all(spec in known for spec in specs):
+        specs.sort(key=known.specs.index)
+    return FormatSet(tuple(specs))
+
+
+def keys_of(formats: FormatSet) -> list[FormatKeys]:
+    """What gives this set. Nothing for the paper's, which is the default."""
+    if formats == PAPER:
+        return []
+    return [
+        FormatKeys(name=str(f.name), tag=None if f in PAPER else f.tag, prompt=f.prompt)
+        for f in formats
+    ]
+
+
+def _known(keys: FormatKeys, saved: FormatSet) -> FormatSpec:
+    if keys.name not in saved.names:
+        raise UserError(f"The model has no '{keys.name}' format, only: {', '.join(saved.names)}.")
+    spec = saved[keys.name]
+    if keys.tag and keys.tag.strip("<>") != spec.tag:
+        raise UserError(f"The model learnt '{spec.name}' with {spec.opening}, not {keys.tag}.")
+    return spec
+
+
+def _new(keys: FormatKeys) -> FormatSpec:
+    name, tag = keys.name, (keys.tag or "").removeprefix("<").removesuffix(">")
+    if name in PAPER.names:
+        if tag not in ("", PAPER[name].tag):
+            raise UserError(f"'{name}' is the paper's format. Give yours another name.")
+        return replace(PAPER[name], prompt=keys.prompt)
+    if not tag:
+        raise UserError(f"{unknown('format', name, PAPER.names)} One of your own needs a `tag`.")
+    if name in _RESERVED_NAMES or not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
+        raise UserError(
+            f"A format cannot be named '{name}'. Use up to 40 small letters, digits and `_`, and "
+            f"none of: {', '.join(sorted(_RESERVED_NAMES))}."
+        )
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", tag):
+        raise UserError(f"The tag of '{name}' must be one word, such as SKETCH, not {keys.tag!r}.")
+    if tag.casefold() in (ANSWER_TAG.casefold(), "think"):
+        raise UserError(
+            f"The tag of '{name}' cannot be told apart from the answer block or a model's thinking."
+        )
+    return FormatSpec(name, tag, prompt=keys.prompt)

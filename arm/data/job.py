@@ -1,0 +1,17 @@
+"""What the `prepare` stage is handed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from arm.config.recipe import Data
+from arm.method.formats import FormatSet
+from arm.store.run_folder import DataFolder
+
+
+@dataclass(frozen=True)
+class DataJob:
+    data: Data  # its sources are resolved, and `exclude` begins with the evaluation's tasks
+    formats: FormatSet
+    with_rationales: bool
+    folder: DataFolder
+    teacher_replies: Path

@@ -1,0 +1,89 @@
+"""The objectives of RL, one to a file: which formats a group is forced into, and its credit."""
+
+import inspect
+import math
+import pkgutil
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from arm.errors import UserError, unknown
+from arm.method.formats import FormatSet, FormatSpec
+from arm.method.objectives.ada_grpo import AdaGRPO
+from arm.method.objectives.arm2 import ARM2
+from arm.method.objectives.base import Group, Objective, group_advantages
+from arm.method.objectives.length_penalty import LengthPenalty
+from arm.method.objectives.routed import Routed
+
+BUNDLED_OBJECTIVES: dict[str, type[Objective]] = {
+    "ada_grpo": AdaGRPO,
+    "grpo": Objective,
+    "length_penalty": LengthPenalty,
+    "arm2": ARM2,
+    "routed": Routed,
+}
+
+
+def load_objective(name: str, token_price: float, options: dict[str, Any]) -> Objective:
+    """`name` may be a dotted path. The class gets `options`, and `token_price` if it takes that."""
+    found = BUNDLED_OBJECTIVES.get(name) or _imported(name)
+    if "token_price" in inspect.signature(found).parameters:
+        options = {"token_price": token_price} | options
+    try:
+        return found(**options)
+    except (TypeError, ValueError, OSError) as error:
+        raise UserError(f"objective_options of '{name}': {error}") from error
+
+
+def forced_formats(objective: Objective, formats: FormatSet, size: int) -> list[FormatSpec | None]:
+    names = _each(objective, "forced", objective.forced(formats.names, size), size)
+    return [formats[name] if name else None for name in names]
+
+
+@dataclass(frozen=True)
+class Credit:
+    """What an objective gives a batch, one entry a rollout."""
+
+    weights: list[float]
+    advantages: list[float]
+    tag_advantages: list[float]
+    standard: bool  # the advantages are GRPO's, of the weighted rewards
+
+
+def credit(objective: Objective, groups: Sequence[Group]) -> Credit:
+    weights, advantages, tag_advantages, standard = [], [], [], True
+    for group in groups:
+        size, own = len(group.rollouts), objective.advantages(group)
+        weights += _each(objective, "weights", objective.weights(group), size)
+        if own is None:
+            weighted = zip(weights[-size:], group.rollouts, strict=True)
+            advantages += group_advantages([weight * r.reward for weight, r in weighted])
+        else:
+            standard = False
+            given = _each(objective, "advantages", own, size)
+            advantages += [0.0 if math.isnan(advantage) else advantage for advantage in given]
+        for_tags = objective.tag_advantages(group)
+        standard &= for_tags is None
+        for_tags = advantages[-size:] if for_tags is None else for_tags
+        tag_advantages += _each(objective, "tag_advantages", for_tags, size)
+    return Credit(weights, advantages, tag_advantages, standard)
+
+
+def _imported(path: str) -> type[Objective]:
+    if not re.search("[.:]", path):
+        raise unknown("objective", path, BUNDLED_OBJECTIVES)
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise UserError(f"Cannot import the objective '{path}': {error}.") from error
+    if not (isinstance(found, type) and issubclass(found, Objective)):
+        raise UserError(f"The objective '{path}' must be a subclass of `arm.Objective`.")
+    return found
+
+
+def _each(objective: Objective, method: str, values: Iterable[Any], size: int) -> list[Any]:
+    if len(listed := list(values)) != size:
+        culprit = f"{type(objective).__name__}.{method}"
+        raise UserError(f"{culprit} gave {len(listed)} values for a group of {size}.")
+    return listed

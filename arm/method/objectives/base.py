@@ -1,0 +1,65 @@
+"""What an objective is given, and what it decides. A group is the G rollouts of one question."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+EPSILON = 1e-6
+
+
+@dataclass(frozen=True)
+class Rollout:
+    format: str | None  # by its opening tag, valid or not
+    valid: bool
+    tokens: int
+    reward: float  # never negative; 0 if invalid; NaN if it could not be scored
+    correct: float = math.nan  # 1 or 0 by the grader; NaN without a gold
+    truncated: bool = False
+    tag_logprob: float | None = None  # of its opening, if that was forced
+
+
+@dataclass(frozen=True)
+class Group:
+    rollouts: Sequence[Rollout]
+    formats: Sequence[str]  # the model's, from the cheapest to the dearest
+    progress: float = 0.0  # t / T
+    question: str = ""
+
+
+class Objective:
+    """GRPO. Another objective overrides some of these; each gives one entry a rollout."""
+
+    def forced(self, formats: Sequence[str], size: int) -> Sequence[str | None]:
+        """The format that each rollout must open with. None leaves it to the model."""
+        return [None] * size
+
+    def weights(self, group: Group) -> Sequence[float]:
+        """What each reward is multiplied by."""
+        return [1.0] * len(group.rollouts)
+
+    def advantages(self, group: Group) -> Sequence[float] | None:
+        """None compares the weighted rewards within the group, as GRPO does."""
+        return None
+
+    def tag_advantages(self, group: Group) -> Sequence[float] | None:
+        """Of the tokens of a forced opening. None gives them the advantage of the rest."""
+        return None
+
+
+def cosine_decay(progress: float) -> float:
+    """1 at the first step, and 0 from the last."""
+    return (1 + math.cos(math.pi * min(progress, 1))) / 2
+
+
+def group_advantages(rewards: Sequence[float]) -> list[float]:
+    """A_i = (r_i - mean(r)) / (std(r) + epsilon), and exactly 0 where the rewards are all equal.
+
+    An unscored rollout is left out, and gets no advantage.
+    """
+    scored = np.array([reward for reward in rewards if not math.isnan(reward)])
+    if len(scored) < 2 or np.allclose(scored, scored[0], rtol=1e-9, atol=0):
+        return [0.0] * len(rewards)
+    advantages = (np.array(rewards) - scored.mean()) / (scored.std(ddof=1) + EPSILON)
+    return list(np.nan_to_num(advantages).tolist())

@@ -1,0 +1,87 @@
+"""Fails now, not after the stages before the faulty one have run."""
+
+import logging
+import os
+from collections.abc import Sequence
+
+from arm.config.formats import format_set
+from arm.config.recipe import Recipe
+from arm.errors import UserError, unknown
+from arm.grading import comparison
+from arm.inference.modes import check_modes
+from arm.method.formats import PAPER
+from arm.run import launcher
+from arm.run.records import Records
+from arm.run.stages import STAGES
+from arm.tasks import evaluation_sources, held_out_grader
+
+logger = logging.getLogger(__name__)
+
+
+def check(recipe: Recipe, stages: Sequence[str], overwrite: bool, dry: bool = False) -> None:
+    records = Records(recipe)
+    _check_recipe(recipe, stages)
+    _check_training(records, stages, dry)
+    records.check_is_ours()
+    root = records.folder.root
+    for stage in records.before(stages[0]):
+        if not records.is_done(stage) and not dry:
+            raise UserError(
+                f"{stage} has not finished in {root}. Run `arm {stage}` first, or `arm run`."
+            )
+        if "model" in (changes := records.changes(stage)):
+            raise UserError(
+                f"The run in {root} started from another model. To evaluate any model, "
+                "use `arm eval --model` without a recipe."
+            )
+        if "formats" in changes:
+            raise UserError(f"The stored {stage} has other `formats`. Give the same ones again.")
+        if changes:
+            logger.warning("Using the stored %s, which differs in: %s", stage, ", ".join(changes))
+    for stage in stages:
+        if (changes := records.changes(stage)) and not overwrite:
+            raise UserError(
+                f"{records.home(stage)} was made with other settings ({', '.join(changes)}). "
+                "Choose another --output_dir, or pass --overwrite to replace it and the later "
+                "stages that it outdates."
+            )
+
+
+def _check_recipe(recipe: Recipe, stages: Sequence[str]) -> None:
+    formats, evaluation = recipe.format_set, recipe.eval
+    if recipe.sft is None and not isinstance(recipe.model, str):
+        raise UserError("A model that starts from scratch needs the `sft` stage.")
+    if "eval" in stages and not (evaluation_sources(recipe) or recipe.data.questions):
+        raise UserError("There is nothing to evaluate. Set `eval.tasks`, or `eval: null`.")
+    taught = {"default", *(format.name for format in (*PAPER, *formats) if format.reasons)}
+    for name in recipe.data.teachers.keys() - taught:
+        raise unknown("key", f"data.teachers.{name}", (f"data.teachers.{key}" for key in taught))
+    STAGES["prepare"].settings(recipe)  # resolves the name of every task and grader
+    held_out_grader(recipe)
+    if evaluation and evaluation.kind:
+        comparison(evaluation.kind)
+    if evaluation and "eval" in stages:
+        modes = [*evaluation.modes, *(evaluation.sft_modes if recipe.sft and recipe.grpo else [])]
+        try:
+            check_modes(modes, format_set(evaluation.formats, formats), evaluation.voters)
+        except UserError as error:
+            raise UserError(f"eval: {error}") from error
+
+
+def _check_training(records: Records, stages: Sequence[str], dry: bool) -> None:
+    from arm.training import checks, config
+
+    recipe = records.recipe
+    starts_now = not dry and any(STAGES[stage].trains for stage in stages)
+    if starts_now:
+        launcher.check_gpus(recipe)
+    if "RANK" in os.environ:  # under a launcher, building a trial config would start the job
+        config.check_keys(recipe)
+        return
+    checks.check_settings(recipe, launcher.process_count(recipe))
+    # Also before `prepare` alone, which may pay a teacher.
+    if not all(records.is_done(section.stage) for section in recipe.trainings):
+        checks.check_model(recipe)
+    if starts_now:
+        for name in checks.missing_packages(recipe):
+            raise UserError(f"This recipe needs {name}. Install ARM with its `{name}` extra.")

@@ -1,0 +1,132 @@
+"""Whether a stored stage is finished, and still matches the recipe.
+
+Each stage's `stage.json` records the settings and inputs that made it, and whether it finished.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from arm.config import batch
+from arm.config.recipe import Recipe
+from arm.errors import UserError
+from arm.run.stages import STAGES
+from arm.store.files import changed_keys, digest, file_digest, read_json, write_json
+from arm.store.fingerprints import BATCH_SIZE, by_total_batch
+from arm.store.run_folder import RunFolder, ranks_of
+
+
+class Records:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.folder = recipe, RunFolder(recipe.output_dir)
+        self.stages = [name for name, stage in STAGES.items() if stage.is_in(recipe)]
+
+    def outputs(self, stage: str) -> list[Path]:
+        return STAGES[stage].outputs(self.folder)
+
+    def home(self, stage: str) -> Path:
+        return self.outputs(stage)[-1]
+
+    def before(self, stage: str) -> list[str]:
+        """The stages whose work this one builds on: the first, and those that train."""
+        earlier = self.stages[: self.stages.index(stage)]
+        return earlier[:1] + [name for name in earlier if STAGES[name].trains]
+
+    def is_done(self, stage: str) -> bool:
+        return bool(self.record(stage).get("done"))
+
+    def changes(self, stage: str) -> list[str]:
+        """What differs between the recipe and the work that this stage has stored."""
+        record = self.record(stage)
+        resumable = ("checkpoints/checkpoint-*", "samples.jsonl")
+        begun = any(any(path.glob(name)) for path in self.outputs(stage) for name in resumable)
+        if not record or not (record["done"] or begun):
+            return []
+        return self._differences(stage)
+
+    def keeps_batches(self) -> bool:
+        return not any(BATCH_SIZE in self.changes(stage) for stage in self.recipe.batches)
+
+    def stored_processes(self) -> int | None:
+        """Of a stage that was trained with the recipe's very batch keys, if there were several."""
+        stages = filter(self._has_same_batch_keys, self.recipe.batches)
+        return next((count for count in map(self._processes, stages) if count > 1), None)
+
+    def check_is_ours(self) -> None:
+        """A stage clears its folders, so they must not hold anything else, or our own input."""
+        if problem := next(self._obstacles(), None):
+            raise UserError(f"{problem} Choose another --output_dir.")
+
+    def _obstacles(self) -> Iterator[str]:
+        if self.folder.root.is_file():
+            yield f"{self.folder.root} is a file."
+        if self.folder.recipe.exists() and not self.folder.versions.exists():
+            yield f"{self.folder.recipe} would be overwritten."
+        named = [self.recipe.model, *(source.path for source in self.recipe.data.training_sources)]
+        inputs = [Path(name).resolve() for name in named if isinstance(name, str)]
+        for stage in self.stages:
+            for path in filter(Path.exists, self.outputs(stage)):
+                if any(found.is_relative_to(path.resolve()) and found.exists() for found in inputs):
+                    yield f"The run reads from {path}, and would replace it."
+                if not self.record(stage) and (path.is_file() or any(path.iterdir())):
+                    yield f"{path} exists, and no run made it."
+
+    def begin(self, stage: str) -> None:
+        """Keep what can be resumed. Clear what other settings made."""
+        record, settings = self.record(stage), self._settings(stage)
+        if record and self._differences(stage):
+            write_json(self.home(stage) / "stage.json", record | {"done": False})
+            for path in self.outputs(stage):
+                if path.exists():
+                    shutil.rmtree(path)
+        write_json(self.home(stage) / "stage.json", {"done": False, "settings": settings})
+
+    def finish(self, stage: str, summary: dict[str, Any]) -> None:
+        write_json(self.home(stage) / "stage.json", self.record(stage) | {"done": True, **summary})
+        for checkpoint in self._checkpoints(stage):  # trackers' logs lie beside them, and stay
+            shutil.rmtree(checkpoint)
+        with suppress(OSError):
+            (self.home(stage) / "checkpoints" / "README.md").unlink(missing_ok=True)
+            (self.home(stage) / "checkpoints").rmdir()
+
+    def record(self, stage: str) -> dict[str, Any]:
+        path = self.home(stage) / "stage.json"
+        return read_json(path) if path.exists() else {}
+
+    def _checkpoints(self, stage: str) -> list[Path]:
+        return list(self.home(stage).glob("checkpoints/checkpoint-*"))
+
+    def _stored(self, stage: str) -> dict[str, Any]:
+        return dict(self.record(stage).get("settings", {}))
+
+    def _processes(self, stage: str) -> int:
+        """Release 1 took every GPU without recording how many; a checkpoint tells."""
+        ranks = map(ranks_of, self._checkpoints(stage))
+        return int(self._stored(stage).get("num_processes") or max(ranks, default=1))
+
+    def _has_same_batch_keys(self, stage: str) -> bool:
+        sides = (self._stored(stage).get(stage) or {}, self.recipe.batches[stage])
+        return all(sides[0].get(key) == sides[1].get(key) for key in batch.KEYS)
+
+    def _differences(self, stage: str) -> list[str]:
+        stored = self._stored(stage)
+        if stage in self.recipe.batches and "num_processes" not in stored:
+            # Once a stage has finished, only the run's other stage can tell.
+            of_the_run = self.stored_processes() if self._has_same_batch_keys(stage) else None
+            stored["num_processes"] = of_the_run or self._processes(stage)
+        wanted = self._settings(stage)
+        if not STAGES[stage].trains:
+            return changed_keys(stored, wanted)
+        return changed_keys(by_total_batch(stored, stage), by_total_batch(wanted, stage))
+
+    def _settings(self, stage: str) -> dict[str, Any]:
+        settings, before = STAGES[stage].settings(self.recipe), self.before(stage)
+        if before:
+            # By content, so that data which was made again and came out the same outdates nothing.
+            data = sorted(self.folder.data.root.glob("*.jsonl"))
+            settings["the data"] = list(map(file_digest, data))
+        if before[1:]:
+            settings["the stage before"] = digest(self.record(before[-1]).get("settings"))
+        return settings

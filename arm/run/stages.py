@@ -1,0 +1,164 @@
+"""The table of stages: what each depends on, where it writes, and what it is handed.
+
+A stage's own code is imported only as it starts, since most of them bring a heavy library.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from arm.config.recipe import Recipe, Source, Training
+from arm.data.job import DataJob
+from arm.method.objectives import BUNDLED_OBJECTIVES
+from arm.store.files import file_digest
+from arm.store.fingerprints import code_digests, given_keys, model_digest
+from arm.store.run_folder import RunFolder, TrainingFolder
+from arm.tasks import evaluation_sources, held_out_grader, recipe_sources
+from arm.tasks.digests import source_digests
+from arm.training.card import model_card
+from arm.training.job import TrainingJob
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str  # but for the first, also its key in a recipe
+    outputs: Callable[[RunFolder], list[Path]]  # the last holds its record
+    settings: Callable[[Recipe], dict[str, Any]]  # all in the recipe that its result depends on
+    run: Callable[[Recipe, RunFolder], dict[str, Any]]  # gives a summary for the record
+    trains: bool = False
+    uses_gpu: bool = True
+
+    def is_in(self, recipe: Recipe) -> bool:
+        return bool(getattr(recipe, self.name, True))
+
+
+def data_job(recipe: Recipe) -> DataJob:
+    data, folder = recipe.data, RunFolder(recipe.output_dir)
+    resolved = {
+        key: recipe_sources(recipe, getattr(data, key), "train")
+        for key in ("questions", "rationales", "sft", "rl")
+    }
+    resolved["exclude"] = evaluation_sources(recipe) + recipe_sources(recipe, data.exclude, "test")
+    return DataJob(
+        data.model_copy(update=resolved),
+        recipe.format_set,
+        recipe.needs_rationales,
+        folder.data,
+        folder.teacher_replies,
+    )
+
+
+def _prepare_settings(recipe: Recipe) -> dict[str, Any]:
+    from arm.data.teachers import prompt_files
+
+    data = recipe.data
+    settings = given_keys(recipe, "data", "formats", "system_prompt", "kind", "data_dir")
+    for teacher in settings.get("data", {}).get("teachers", {}).values():
+        teacher.pop("base_url", None)  # the same teacher, wherever it is served
+    sources = recipe_sources(recipe, data.training_sources, "train")
+    return settings | {
+        "sources": source_digests(sources + recipe_sources(recipe, data.exclude, "test")),
+        "prompts": list(map(file_digest, prompt_files(recipe.format_set, data))),
+        "eval.tasks": sorted({source.path for source in evaluation_sources(recipe)}),
+        "sft": recipe.needs_rationales,
+    }
+
+
+def _prepare(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
+    from arm.data.prepare import prepare
+
+    return prepare(data_job(recipe))
+
+
+def _sft_settings(recipe: Recipe) -> dict[str, Any]:
+    return _model_settings(recipe, ["sft", "model", "num_processes"], graded=[])
+
+
+def _sft(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
+    from arm.training.sft import train_sft
+
+    return train_sft(_training_job(recipe, recipe.sft, recipe.model, folder.sft))
+
+
+def _grpo_settings(recipe: Recipe) -> dict[str, Any]:
+    graded = recipe_sources(recipe, recipe.data.questions + recipe.data.rl, "train")
+    settings = _model_settings(recipe, ["grpo", "model", "num_processes"], graded)
+    if recipe.grpo and recipe.grpo.objective not in BUNDLED_OBJECTIVES:
+        settings["the objective's code"] = code_digests(recipe.grpo.objective)
+    return settings
+
+
+def _grpo(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
+    from arm.training.grpo import train_grpo
+
+    start = str(folder.sft.model) if recipe.sft else recipe.model
+    return train_grpo(_training_job(recipe, recipe.grpo, start, folder.grpo))
+
+
+def _eval_settings(recipe: Recipe) -> dict[str, Any]:
+    graded = recipe_sources(recipe, recipe.data.questions, "train") + evaluation_sources(recipe)
+    return _model_settings(recipe, ["eval"], graded)
+
+
+def _eval(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
+    """The final model, and the SFT model beside it."""
+    from arm.evaluation.evaluate import evaluate
+
+    assert recipe.eval is not None
+    own = recipe.eval.model_dump()
+    inherited = {key: getattr(recipe, key) for key in ("seed", "kind", "system_prompt", "data_dir")}
+    update = {key: value for key, value in inherited.items() if own[key] is None}
+    update["formats"] = recipe.eval.formats or recipe.formats
+    if folder.data.test.stat().st_size:
+        held_out = Source(path=str(folder.data.test), name="held-out", kind=held_out_grader(recipe))
+        update["tasks"] = [held_out, *recipe.eval.tasks]
+    settings = recipe.eval.model_copy(update=update)
+
+    if recipe.sft and recipe.grpo and settings.sft_modes:
+        before = settings.model_copy(update={"modes": settings.sft_modes, "token_budget": []})
+        evaluate(str(folder.sft.model), before, folder.sft_evaluation, overwrite=True)
+    trained = _trained(recipe, folder)
+    model = trained[-1].model if trained else recipe.model
+    evaluate(str(model), settings, folder.evaluation, overwrite=True, curves=folder.grpo.metrics)
+    return {}
+
+
+def _adapter(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
+    from arm.training.adapter import export_adapter
+
+    base = recipe.model if isinstance(recipe.model, str) else str(folder.sft.initial)
+    export_adapter(base, _trained(recipe, folder), folder.adapter)
+    return {}
+
+
+STAGES = {
+    stage.name: stage
+    for stage in (
+        Stage("prepare", lambda run: [run.data.root], _prepare_settings, _prepare),
+        Stage("sft", lambda run: [run.sft.root], _sft_settings, _sft, trains=True),
+        Stage(
+            "grpo", lambda run: [run.grpo.model, run.grpo.root], _grpo_settings, _grpo, trains=True
+        ),
+        Stage("eval", lambda run: [run.sft_evaluation, run.evaluation], _eval_settings, _eval),
+        Stage("adapter", lambda run: [run.adapter], lambda recipe: {}, _adapter, uses_gpu=False),
+    )
+}
+
+
+def _model_settings(recipe: Recipe, keys: list[str], graded: list[Source]) -> dict[str, Any]:
+    weights = model_digest(recipe.model) if isinstance(recipe.model, str) else None
+    given = given_keys(recipe, *keys, "seed", "formats")
+    return given | {"weights": weights, "sources": source_digests(graded)}
+
+
+def _training_job(
+    recipe: Recipe, settings: Training | None, start: str | dict[str, Any], folder: TrainingFolder
+) -> TrainingJob:
+    assert settings is not None
+    data, card = RunFolder(recipe.output_dir).data, model_card(recipe, settings.stage)
+    return TrainingJob(settings, start, recipe.format_set, recipe.seed, data, folder, card)
+
+
+def _trained(recipe: Recipe, folder: RunFolder) -> list[TrainingFolder]:
+    return [getattr(folder, section.stage) for section in recipe.trainings]

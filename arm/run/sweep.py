@@ -1,0 +1,172 @@
+"""`arm sweep`: every combination of some keys, as runs that share what they have in common.
+
+It goes stage by stage. Of the runs for which a stage would come out the same, one makes it, and the
+others are given its files. So each folder is a whole, ordinary run, and resumes as one.
+"""
+
+import logging
+import math
+import os
+import re
+import shutil
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from arm.config.recipe import Recipe, load_recipe
+from arm.errors import UserError
+from arm.evaluation.samples import stored_results
+from arm.evaluation.sweep_report import Outcome, check_is_a_sweep, shown, write_sweep
+from arm.run import pipeline
+from arm.run.preflight import check
+from arm.run.records import Records
+from arm.run.stages import STAGES
+from arm.run.workers import stage_runner
+from arm.store.files import digest
+
+logger = logging.getLogger(__name__)
+
+MOST_RUNS = 1000
+
+
+@dataclass
+class Variant:
+    values: dict[str, Any]  # of the varied keys
+    recipe: Recipe
+    records: Records
+    failure: str | None = None
+
+    def has(self, stage: str) -> bool:
+        return self.records.is_done(stage) and not self.records.changes(stage)
+
+    def fingerprint(self, stage: str) -> str:
+        chain = [*self.records.before(stage), stage]
+        return digest([STAGES[name].settings(self.records.recipe) for name in chain])
+
+
+def sweep(
+    name: str,
+    varied: dict[str, list[Any]],
+    overrides: dict[str, Any],
+    folder: Path,
+    workers: int = 1,
+    overwrite: bool = False,
+    dry_run: bool = False,
+) -> None:
+    variants = [
+        _variant(name, values, overrides, folder, overwrite)
+        for values in _combinations(varied, overrides)
+    ]
+    check_is_a_sweep(folder)
+    if dry_run:
+        print(f"{len(variants)} runs, in {folder / 'runs'}")
+        for stage in STAGES:
+            if groups := _alike(variants, stage):
+                left = sum(not any(variant.has(stage) for variant in group) for group in groups)
+                print(f"{stage}: {len(groups)} distinct, {left} still to make")
+        return
+
+    with stage_runner(workers) as run_all:
+        for stage in STAGES:
+            groups = _alike([variant for variant in variants if not variant.failure], stage)
+            makers = [next((v for v in group if v.has(stage)), group[0]) for group in groups]
+            todo = [maker for maker in makers if not maker.has(stage)]
+            failures = run_all([maker.recipe for maker in todo], stage, overwrite)
+            for maker, failure in zip(todo, failures, strict=True):
+                maker.failure = failure and f"{stage}: {failure}"
+            for maker, group in zip(makers, groups, strict=True):
+                for variant in group:
+                    variant.failure = maker.failure
+                    if not (maker.failure or variant.has(stage)):
+                        _share(stage, maker.records, variant.records)
+    _report(variants, folder)
+
+
+def _combinations(varied: dict[str, list[Any]], overrides: dict[str, Any]) -> list[dict[str, Any]]:
+    for key, values in varied.items():
+        if key in overrides or key == "output_dir":
+            raise UserError(f"'{key}' cannot be both set and varied.")
+        if not values or len(set(map(repr, values))) < len(values):
+            raise UserError(f"--vary {key} needs values that differ, as in {key}=A,B.")
+    if (count := math.prod(map(len, varied.values()))) > MOST_RUNS:
+        raise UserError(f"These are {count:,} runs, and a sweep takes up to {MOST_RUNS:,}.")
+    return [dict(zip(varied, values, strict=True)) for values in product(*varied.values())]
+
+
+def _variant(
+    name: str, values: dict[str, Any], overrides: dict[str, Any], folder: Path, overwrite: bool
+) -> Variant:
+    """Checked, so that no run starts while another has a mistake."""
+    label = ",".join(f"{key}={value}" for key, value in values.items())
+    if not re.fullmatch(r"[\w.,=+-]{1,120}", label):
+        label = re.sub(r"[^\w.,=+-]+", "_", label)[:100] + f"-{digest(values)[:8]}"
+    # The SFT model is shared, so evaluating it in every run would only repeat the work.
+    keys = {"eval.sft_modes": None} | overrides | values | {"output_dir": folder / "runs" / label}
+    try:
+        recipe = load_recipe(name, keys)
+        if not recipe.eval:
+            raise UserError("A sweep compares evaluations, so the recipe needs its `eval` section.")
+        records = Records(pipeline.settled(recipe))
+        check(records.recipe, records.stages, overwrite, dry=True)
+    except UserError as error:
+        raise UserError(f"With {shown(values)}: {error}") from error
+    return Variant(values, recipe, records)
+
+
+def _alike(variants: list[Variant], stage: str) -> list[list[Variant]]:
+    groups = defaultdict(list)
+    for variant in variants:
+        if stage in variant.records.stages:
+            groups[variant.fingerprint(stage)].append(variant)
+    return list(groups.values())
+
+
+def _share(stage: str, maker: Records, taker: Records) -> None:
+    taker.folder.save_recipe(taker.recipe)
+    taker.begin(stage)
+    for source, target in zip(maker.outputs(stage), taker.outputs(stage), strict=True):
+        if source.exists():
+            but_the_record = shutil.ignore_patterns("stage.json")
+            shutil.copytree(
+                source,
+                target,
+                ignore=but_the_record,
+                copy_function=_link_or_copy,
+                dirs_exist_ok=True,
+            )
+    summary = {k: v for k, v in maker.record(stage).items() if k not in ("settings", "done")}
+    taker.finish(stage, summary | {"made_in": maker.folder.root.name})
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """Weights take no room twice, where the file system has hard links."""
+    Path(target).unlink(missing_ok=True)
+    if source.endswith(".safetensors"):
+        with suppress(OSError):
+            os.link(source, target)
+    if not Path(target).exists():
+        shutil.copyfile(source, target)
+
+
+def _report(variants: list[Variant], folder: Path) -> None:
+    if finished := [_outcome(variant) for variant in variants if not variant.failure]:
+        print(write_sweep(folder, finished))
+        logger.info("Report: %s", folder / "report.html")
+    if failed := [f"{shown(v.values)}: {v.failure}" for v in variants if v.failure]:
+        lines = "".join(f"\n  {line}" for line in failed)
+        raise UserError(f"{len(failed)} of {len(variants)} runs failed, and are left out:{lines}")
+
+
+def _outcome(variant: Variant) -> Outcome:
+    records = variant.records
+    last = next((records.record(s) for s in reversed(records.stages) if STAGES[s].trains), {})
+    return Outcome(
+        values=variant.values,
+        folder=str(records.folder.root),
+        rollout_tokens=last.get("rollout_tokens"),
+        seconds=last.get("seconds"),
+        results=stored_results(records.folder.evaluation),
+    )

@@ -1,0 +1,78 @@
+"""The rows of our stored files. docs/data.md and docs/evaluation.md say what each key means."""
+
+from typing import NotRequired, TypedDict
+
+
+class QuestionRow(TypedDict):
+    """Of data/rl.jsonl and data/test.jsonl."""
+
+    id: str
+    task: str
+    prompt: list[dict[str, str]]
+    answer: str
+    kind: str
+    difficulty: str | None
+
+
+class RationaleRow(TypedDict):
+    """Of data/sft.jsonl: TRL's conversational prompt-completion layout, and our own columns."""
+
+    task: str
+    prompt: list[dict[str, str]]
+    answer: str
+    kind: str
+    completion: list[dict[str, str]]
+    format: str
+
+
+class Draft(TypedDict):
+    completion: str
+    tokens: int | None
+    truncated: bool
+
+
+class Ungraded(Draft):
+    id: str
+    task: str
+    difficulty: str | None
+    kind: str
+    question: str
+    answer: str  # the gold
+    mode: str
+    token_budget: int | None
+    drafts: NotRequired[list[Draft]]
+    tokens_paper_rule: NotRequired[int | None]
+
+
+class Sample(Ungraded):
+    """Of samples.jsonl: one graded reply."""
+
+    format: str | None
+    valid: bool
+    prediction: str | None
+    correct: bool
+    grader_gave_up: bool
+
+
+class Result(TypedDict):
+    """Of results.json: one task in one setting."""
+
+    model: str
+    task: str
+    mode: str
+    token_budget: int | None
+    difficulty: str | None
+    k: int
+    n: int
+    accuracy: float
+    stderr: float
+    maj_at_k: float
+    pass_at_k: float
+    tokens: float | None
+    tokens_paper_rule: NotRequired[float]
+    tokens_per_sample: float | None
+    format_share: dict[str, float]
+    invalid_rate: float
+    truncated_rate: float
+    grader_gave_up: int
+    extraction: str

@@ -1,0 +1,81 @@
+"""Warns, once for each cause, when the last steps of RL show that it has stopped working."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from arm.method.objectives import Credit
+from arm.method.objectives.base import Group
+
+logger = logging.getLogger(__name__)
+
+_STEPS = 8  # of rollouts, looked at together
+_ENOUGH_GROUPS, _ENOUGH_OF_A_FORMAT = 24, 16
+_VANISHED, _ROTTEN, _NEARLY_ALL = 0.005, 0.5, 0.9
+
+
+class Health:
+    def __init__(self) -> None:
+        self._steps: deque[list[tuple[Group, bool]]] = deque(maxlen=_STEPS)
+        self._said: set[str] = set()
+
+    def observe(self, groups: Sequence[Group], credit: Credit) -> None:
+        size = len(groups[0].rollouts)
+        moving = [any(pair) for pair in zip(credit.advantages, credit.tag_advantages, strict=True)]
+        self._steps.append(
+            [(g, any(moving[i * size : (i + 1) * size])) for i, g in enumerate(groups)]
+        )
+        recent = [entry for step in self._steps for entry in step]
+        if len(recent) < _ENOUGH_GROUPS:
+            return
+        for subject, message in (*_formats([group for group, _ in recent]), *_signal(recent)):
+            if subject not in self._said:
+                self._said.add(subject)
+                logger.warning("%s", message)
+
+
+def _formats(groups: list[Group]) -> Iterator[tuple[str, str]]:
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    for name in groups[0].formats:
+        own = [rollout for rollout in rollouts if rollout.format == name]
+        broken = [rollout for rollout in own if not rollout.valid]
+        if len(own) <= _VANISHED * len(rollouts):
+            yield (
+                f"{name} collapsed",
+                f"The {name} format has collapsed: {len(own)} of the last {len(rollouts)} "
+                "rollouts chose it. It is no longer trained, so it cannot come back and may fail "
+                "when it is forced. If it should live, lower `learning_rate`, or use an objective "
+                "that pays for rare formats or forces them.",
+            )
+        elif len(own) >= _ENOUGH_OF_A_FORMAT and len(broken) >= _ROTTEN * len(own):
+            cut_off = 2 * sum(rollout.truncated for rollout in broken) > len(broken)
+            yield (
+                f"{name} rotted",
+                f"The {name} format has rotted: {len(broken)} of its last {len(own)} rollouts are "
+                "invalid. "
+                + (
+                    "Most are cut off, so raise `max_completion_length`."
+                    if cut_off
+                    else "Their layout is broken: lower `learning_rate`, raise `beta`, or SFT more."
+                ),
+            )
+
+
+def _signal(recent: list[tuple[Group, bool]]) -> Iterator[tuple[str, str]]:
+    idle = [group for group, moves in recent if not moves]
+    if len(idle) < _NEARLY_ALL * len(recent):
+        return
+    rewards = [rollout.reward for group in idle for rollout in group.rollouts]
+    unscored, paid = fmean(map(math.isnan, rewards)), fmean(reward > 0 for reward in rewards)
+    if unscored > 0.5:
+        cause = "Most rollouts are unscored; see why the reward gives None."
+    elif paid > _NEARLY_ALL:
+        cause = "Nearly all are right: RL is done with these questions, unless tokens get a price."
+    elif paid < 1 - _NEARLY_ALL:
+        cause = "Nearly none is right: check the golds and the grader, or use easier questions."
+    else:
+        cause = "A question's rollouts all score alike: raise `temperature` or `num_generations`."
+    count = f"{len(idle)} of the last {len(recent)} groups"
+    yield "no advantage", f"{count} have no advantage, so they teach nothing. {cause}"

@@ -1,0 +1,91 @@
+"""What training would do, worked out without weights."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from transformers import AutoConfig
+
+from arm.config.recipe import Recipe
+from arm.models.chat import Renderer
+from arm.models.decoding import context_length
+from arm.store.rows import QuestionRow, RationaleRow
+from arm.training.checks import as_one_process
+from arm.training.config import trl_keys
+from arm.training.grpo import completion_limit, questions_per_step, schedule, short_prompts
+from arm.training.scratch import new_config, new_renderer
+from arm.training.sft import length_limit, tokenize
+
+
+@dataclass
+class ModelPlan:
+    config: Any
+    lines: list[str]
+    rl_rows: list[QuestionRow]  # those that fit
+    longest: dict[str, int]  # the tokens of an SFT row, and of an RL prompt
+
+
+def describe_model(
+    recipe: Recipe, sft_rows: list[RationaleRow], rl_rows: list[QuestionRow]
+) -> ModelPlan:
+    """Rows may be missing, where data is out of reach."""
+    longest: dict[str, int] = {}
+    if isinstance(recipe.model, str):
+        renderer = Renderer.load(recipe.model)
+        model_config = AutoConfig.from_pretrained(recipe.model)
+    else:
+        renderer = new_renderer(sft_rows)
+        model_config = new_config(recipe.model, renderer)
+    renderer.adapt_for_training(recipe.format_set)
+    context = context_length(model_config)
+    stops = renderer.tokenizer.convert_ids_to_tokens(renderer.stop_ids)
+    lines = [f"context of {context} tokens; stop tokens {stops}"]
+    for prompt in ([row["prompt"] for row in sft_rows] or [row["prompt"] for row in rl_rows])[:1]:
+        lines.append(f"sample prompt: {renderer.prompt_text(prompt)!r}")
+    if recipe.sft and sft_rows:
+        lines.append(f"sample completion: {sft_rows[0]['completion'][0]['content'] + stops[0]!r}")
+        limit = length_limit(trl_keys(recipe.sft, recipe.seed)["max_length"], model_config)
+        examples, _ = tokenize(sft_rows, renderer, limit)
+        longest["sft"] = max(len(example["input_ids"]) for example in examples)
+    if recipe.grpo:
+        wanted = recipe.grpo.max_prompt_length
+        rl_rows, longest["grpo"] = short_prompts(rl_rows, renderer, wanted, context)
+        completion_limit(
+            trl_keys(recipe.grpo, recipe.seed)["max_completion_length"], longest["grpo"], context
+        )
+    return ModelPlan(model_config, lines, rl_rows, longest)
+
+
+def describe_sft(recipe: Recipe, processes: int, rows: int | None) -> Iterator[str]:
+    config = as_one_process(recipe, "sft", processes)
+    yield _batch_arithmetic(config, processes, "rows")
+    if config.max_steps > 0:
+        yield f"{config.max_steps} updates"
+    elif rows is not None:
+        per_update = config.per_device_train_batch_size * config.gradient_accumulation_steps
+        yield f"{math.ceil(math.ceil(rows / per_update) * config.num_train_epochs)} updates"
+
+
+def describe_grpo(recipe: Recipe, processes: int, questions: int | None) -> Iterator[str]:
+    config = as_one_process(recipe, "grpo", processes)
+    per_step = questions_per_step(config)
+    updates_per_step = (
+        config.steps_per_generation * config.num_iterations / config.gradient_accumulation_steps
+    )
+    yield f"rollouts from {'vLLM' if config.use_vllm else 'transformers'}, on this machine"
+    yield (
+        f"a step samples {per_step} questions x {config.num_generations} rollouts, "
+        f"for {updates_per_step:g} update(s)"
+    )
+    yield _batch_arithmetic(config, processes, "rollouts")
+    if questions is not None:
+        yield "T = {} rollout steps, {} updates".format(*schedule(config, questions))
+
+
+def _batch_arithmetic(config: Any, processes: int, unit: str) -> str:
+    together, accumulated = config.per_device_train_batch_size, config.gradient_accumulation_steps
+    return (
+        f"an update takes {together // processes} a device x {processes} process(es) x "
+        f"{accumulated} accumulated = {together * accumulated} {unit}"
+    )

@@ -1,0 +1,51 @@
+"""A speed-up: tokens with no advantage get no pass, where that cannot change the gradient."""
+
+import re
+from dataclasses import fields
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+from trl import GRPOConfig, GRPOTrainer
+
+# These divide by a count that is fixed before any token is skipped.
+_FIXED_NORMALISER = ("dapo", "cispo", "dr_grpo")
+# The keys of TRL's that add a term to the loss, each with the value that turns it off.
+_OTHER_TERMS = {
+    "beta": 0,
+    "entropy_coef": 0,
+    "use_adaptive_entropy": False,
+    "top_entropy_quantile": 1,
+}
+# The keys that are known to add none. Any other might, so it turns skipping off.
+_HARMLESS = re.compile(
+    r"(use_)?(vllm|transformers)\w*|(log|sapo|vespo|ref_model|entropy_coef)_\w+|entropy_target"
+    r"|model_init_kwargs|trust_remote_code|disable_dropout|cast_lm_head_to_fp32|shuffle_dataset"
+    r"|num_(generations(_eval)?|iterations|completions_to_print)|max_completion_length"
+    r"|generation_(batch_size|kwargs)|steps_per_generation|ds3_gather_for_generation"
+    r"|temperature|top_p|top_k|min_p|repetition_penalty|cache_implementation|chat_template_kwargs"
+    r"|pad_to_multiple_of|max_tool_calling_iterations|sync_ref_model|use_bias_correction_kl"
+    r"|reward_weights|multi_objective_aggregation|scale_rewards|mask_truncated_completions"
+    r"|loss_type|epsilon(_high)?|delta|importance_sampling_level|off_policy_mask_threshold"
+    r"|router_aux_loss_coef"  # `aux_loss_enabled` tells whether the model has that term
+)
+
+
+def only_advantages_matter(trainer: Any) -> bool:
+    return (
+        type(trainer)._compute_loss is GRPOTrainer._compute_loss
+        and trainer.loss_type in _FIXED_NORMALISER
+        and not trainer.aux_loss_enabled
+        and all(getattr(trainer, key) == off for key, off in _OTHER_TERMS.items())
+        and not unknown_keys(trainer.args)
+    )
+
+
+def unknown_keys(config: GRPOConfig) -> set[str]:
+    own = {key.name for key in fields(config)} - {key.name for key in fields(TrainingArguments)}
+    return {key for key in own - _OTHER_TERMS.keys() if not _HARMLESS.fullmatch(key)}
+
+
+def moving_prefix(advantages_bt: torch.Tensor) -> torch.Tensor:
+    """(rows, tokens): true up to the last token of a row that has an advantage."""
+    return (advantages_bt != 0).flip(1).cumsum(dim=1).flip(1) > 0
