@@ -15,7 +15,7 @@ from arm.method.formats import ANSWER_TAG, PAPER, FormatSet, FormatSpec
 # These name a mode, a teacher or a column of our own.
 _RESERVED_NAMES = {
     *("adaptive", "consensus", "oracle", "default"),
-    *("none", "invalid", "cut", "task", "mode", "n", "tokens"),
+    *("none", "invalid", "cut", "task", "mode", "n", "tokens", "short", "long"),
 }
 
 
@@ -54,9 +54,7 @@ def format_set(wanted: Sequence[FormatKeys], saved: FormatSet | None = None) -> 
 
 
 def keys_of(formats: FormatSet) -> list[FormatKeys]:
-    """What gives this set. Nothing for the paper's, which is the default."""
-    if formats == PAPER:
-        return []
+    """What gives this set."""
     return [
         FormatKeys(name=str(f.name), tag=None if f in PAPER else f.tag, prompt=f.prompt)
         for f in formats
@@ -69,7 +67,7 @@ def _known(keys: FormatKeys, saved: FormatSet) -> FormatSpec:
     spec = saved[keys.name]
     if keys.tag and keys.tag.strip("<>") != spec.tag:
         raise UserError(f"The model learnt '{spec.name}' with {spec.opening}, not {keys.tag}.")
-    return spec
+    return replace(spec, prompt=keys.prompt)
 
 
 def _new(keys: FormatKeys) -> FormatSpec:

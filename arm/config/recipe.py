@@ -21,7 +21,7 @@ from arm.config.formats import FormatKeys, format_set, keys_of
 from arm.config.settings import Many, Settings, overridden, validated
 from arm.config.yaml_files import BUNDLED, read_yaml
 from arm.errors import UserError, unknown
-from arm.method.formats import FormatSet
+from arm.method.formats import PAPER, FormatSet
 
 _VLLM_OPTIONS = {"data_parallel_size", "tensor_parallel_size", "max_model_len"}
 
@@ -155,11 +155,13 @@ class Answering(Settings):
     full_consensus: bool = False
     run_code: bool = False
 
-    def with_formats(self, formats: FormatSet) -> Self:
-        """In one spelling, so that equal settings are stored alike."""
-        usual = tuple(self.voters) == formats.names[:-1]
+    def record(self, formats: FormatSet) -> dict[str, Any]:
+        """What is stored of these settings: in one spelling, and without the defaults."""
         keys = [keys.model_copy(update={"prompt": None}) for keys in keys_of(formats)]
-        return self.model_copy(update={"formats": keys, "voters": [] if usual else self.voters})
+        update: dict[str, Any] = {"formats": [] if formats == PAPER else keys}
+        if tuple(self.voters) == formats.names[:-1]:
+            update["voters"] = []
+        return self.model_copy(update=update).model_dump(mode="json", exclude_defaults=True)
 
 
 class Generation(Answering):

@@ -107,12 +107,12 @@ def prompt_file(format: FormatSpec, teacher: TeacherSettings) -> Path | None:
     """A format's own prompt comes before its teacher's. None if it is given as text."""
     if format.prompt:
         return None if _PLACEHOLDER in format.prompt else Path(format.prompt)
-    if not teacher.prompt and format not in PAPER:
-        raise UserError(f"The format '{format.name}' needs a `prompt` for its teacher.")
     return teacher.prompt or BUNDLED / "data_prep" / "prompts" / f"{format.name}.txt"
 
 
 def teachers_prompt(format: FormatSpec, teacher: TeacherSettings) -> str:
+    if not (format.prompt or teacher.prompt or format in PAPER):
+        raise UserError(f"The format '{format.name}' needs a `prompt` for its teacher.")
     if not (path := prompt_file(format, teacher)):
         return str(format.prompt).strip()
     try:

@@ -38,9 +38,9 @@ def evaluate(
     """`curves` is a metrics file of RL, for the report."""
     formats = formats_of(model, settings)
     check_modes(settings.modes, formats, settings.voters)
-    settings, sources = settings.with_formats(formats), task_sources(settings)
+    sources = task_sources(settings)
     counts = [count_questions(source) for source in sources]  # a bad row fails before a model loads
-    record = without_incidentals(settings.model_dump(mode="json", exclude_defaults=True))
+    record = without_incidentals(settings.record(formats))
     record |= {"model": model, "weights": model_digest(model), "sources": source_digests(sources)}
     claim_folder(folder, record, overwrite)
 

@@ -35,7 +35,7 @@ def score(file: str, settings: Scoring, folder: Path, overwrite: bool = False) -
         pass
     formats = format_set(settings.formats, stored_formats(Path(file).parent))
     check_modes([], formats, settings.voters)
-    record = settings.with_formats(formats).model_dump(mode="json", exclude_defaults=True)
+    record = settings.record(formats)
     claim_folder(folder, record | {"sources": source_digests([source])}, overwrite)
 
     write_jsonl(folder / SAMPLES, (graded(row, settings, formats) for row in _read(source)))

@@ -34,10 +34,14 @@ def saved_formats(model: str) -> FormatSet | None:
     return format_set([validated(FormatKeys, keys) for keys in read_json(file)["formats"]])
 
 
-def formats_of(model: str, settings: Generation) -> FormatSet:
+def formats_in_reach(model: str, settings: Generation | None) -> FormatSet | None:
     """A server's name for its model is not looked up on the Hub, but its `tokenizer` is."""
-    tokenizer = settings.backend_options.get("tokenizer")
-    if settings.base_url and isinstance(tokenizer, str):
-        return format_set(settings.formats, saved_formats(tokenizer))
-    in_reach = Path(model).is_dir() or not settings.base_url
-    return format_set(settings.formats, saved_formats(model) if in_reach else None)
+    if not (settings and settings.base_url):
+        return saved_formats(model)
+    if isinstance(tokenizer := settings.backend_options.get("tokenizer"), str):
+        return saved_formats(tokenizer)
+    return saved_formats(model) if Path(model).is_dir() else None
+
+
+def formats_of(model: str, settings: Generation) -> FormatSet:
+    return format_set(settings.formats, formats_in_reach(model, settings))

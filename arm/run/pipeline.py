@@ -5,10 +5,11 @@ import os
 import time
 from collections.abc import Sequence
 
-from arm.config.formats import keys_of
-from arm.config.recipe import Generation, Recipe
+from arm.config.formats import format_set, keys_of
+from arm.config.recipe import Recipe
+from arm.method.formats import PAPER
 from arm.models.hardware import is_main_rank
-from arm.models.saved import formats_of
+from arm.models.saved import formats_in_reach
 from arm.run import launcher
 from arm.run.preflight import check
 from arm.run.records import Records
@@ -55,14 +56,15 @@ def settled(recipe: Recipe) -> Recipe:
 def _with_formats(recipe: Recipe) -> Recipe:
     """Without SFT, they are those that the model has learnt."""
     model, evaluation = recipe.model, recipe.eval
-    if recipe.sft or not isinstance(model, str) or not (recipe.grpo or evaluation):
-        formats = recipe.format_set
-    else:
-        served = evaluation if evaluation and not recipe.grpo else Generation()
-        formats = formats_of(model, served.model_copy(update={"formats": recipe.formats}))
+    saved = None
+    if not recipe.sft and isinstance(model, str) and (recipe.grpo or evaluation):
+        saved = formats_in_reach(model, None if recipe.grpo else evaluation)
+    formats = format_set(recipe.formats, saved)
+    is_default = formats == PAPER == (saved or PAPER) and not any(f.prompt for f in formats)
     if evaluation and tuple(evaluation.voters) == formats.names[:-1]:  # release 1 spelt them out
         evaluation = evaluation.model_copy(update={"voters": []})
-    return recipe.model_copy(update={"formats": keys_of(formats), "eval": evaluation})
+    keys = [] if is_default else keys_of(formats)
+    return recipe.model_copy(update={"formats": keys, "eval": evaluation})
 
 
 def _with_batches(recipe: Recipe) -> Recipe:

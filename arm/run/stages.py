@@ -40,8 +40,9 @@ def data_job(recipe: Recipe) -> DataJob:
         for key in ("questions", "rationales", "sft", "rl")
     }
     resolved["exclude"] = evaluation_sources(recipe) + recipe_sources(recipe, data.exclude, "test")
+    teachers = data.teachers if recipe.needs_rationales else {}
     return DataJob(
-        data.model_copy(update=resolved),
+        data.model_copy(update=resolved | {"teachers": teachers}),
         recipe.format_set,
         recipe.needs_rationales,
         folder.data,

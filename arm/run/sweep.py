@@ -24,8 +24,9 @@ from arm.run import pipeline
 from arm.run.preflight import check
 from arm.run.records import Records
 from arm.run.stages import STAGES
-from arm.run.workers import stage_runner
+from arm.run.workers import RunAll, gpus_of_a_worker, stage_runner
 from arm.store.files import digest
+from arm.training.checks import missing_packages
 
 logger = logging.getLogger(__name__)
 
@@ -69,19 +70,12 @@ def sweep(
                 print(f"{stage}: {len(groups)} distinct, {left} still to make")
         return
 
-    with stage_runner(workers) as run_all:
+    for variant in variants:
+        _check_machine(variant.recipe, workers)
+    with stage_runner(workers, overwrite) as run_all:
         for stage in STAGES:
-            groups = _alike([variant for variant in variants if not variant.failure], stage)
-            makers = [next((v for v in group if v.has(stage)), group[0]) for group in groups]
-            todo = [maker for maker in makers if not maker.has(stage)]
-            failures = run_all([maker.recipe for maker in todo], stage, overwrite)
-            for maker, failure in zip(todo, failures, strict=True):
-                maker.failure = failure and f"{stage}: {failure}"
-            for maker, group in zip(makers, groups, strict=True):
-                for variant in group:
-                    variant.failure = maker.failure
-                    if not (maker.failure or variant.has(stage)):
-                        _share(stage, maker.records, variant.records)
+            going = [variant for variant in variants if not variant.failure]
+            _make(stage, _alike(going, stage), run_all)
     _report(variants, folder)
 
 
@@ -122,6 +116,29 @@ def _alike(variants: list[Variant], stage: str) -> list[list[Variant]]:
         if stage in variant.records.stages:
             groups[variant.fingerprint(stage)].append(variant)
     return list(groups.values())
+
+
+def _check_machine(recipe: Recipe, workers: int) -> None:
+    for name in missing_packages(recipe):
+        raise UserError(f"This recipe needs {name}. Install ARM with its `{name}` extra.")
+    if 0 < (gpus := gpus_of_a_worker(workers)) < (recipe.num_processes or 1):
+        raise UserError(
+            f"`num_processes` is {recipe.num_processes}, but a worker has {gpus} GPU(s). Pass "
+            f"--num_processes {gpus}, or fewer --workers."
+        )
+
+
+def _make(stage: str, groups: list[list[Variant]], run_all: RunAll) -> None:
+    """One of each group makes the stage, unless one has it, and the others are given it."""
+    makers = [next((v for v in group if v.has(stage)), group[0]) for group in groups]
+    todo = [maker for maker in makers if not maker.has(stage)]
+    for maker, failure in zip(todo, run_all([m.recipe for m in todo], stage), strict=True):
+        maker.failure = failure and f"{stage}: {failure}"
+    for maker, group in zip(makers, groups, strict=True):
+        for variant in group:
+            variant.failure = maker.failure
+            if not (maker.failure or variant.has(stage)):
+                _share(stage, maker.records, variant.records)
 
 
 def _share(stage: str, maker: Records, taker: Records) -> None:

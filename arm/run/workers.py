@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -19,20 +20,20 @@ from arm.run import pipeline
 
 logger = logging.getLogger(__name__)
 
-RunAll = Callable[[list[Recipe], str, bool], list[str | None]]  # gives why each failed, if it did
+RunAll = Callable[[list[Recipe], str], list[str | None]]  # gives why each failed, if it did
 
 
 @contextmanager
-def stage_runner(workers: int) -> Iterator[RunAll]:
+def stage_runner(workers: int, overwrite: bool) -> Iterator[RunAll]:
     if workers == 1:
-        yield lambda recipes, stage, overwrite: [_run(r, stage, overwrite) for r in recipes]
+        yield lambda recipes, stage: [_run(r, stage, overwrite) for r in recipes]
         return
     context = multiprocessing.get_context("spawn")
     shares = context.Queue()
     for worker in range(workers):
         shares.put(_share_of_the_machine(worker, workers))
 
-    def run_all(recipes: list[Recipe], stage: str, overwrite: bool) -> list[str | None]:
+    def run_all(recipes: list[Recipe], stage: str) -> list[str | None]:
         for recipe in recipes:
             logger.info("%s: see %s", stage, recipe.output_dir / "log.txt")
         try:
@@ -45,13 +46,18 @@ def stage_runner(workers: int) -> Iterator[RunAll]:
         yield run_all
 
 
+def gpus_of_a_worker(workers: int) -> int:
+    """0 without any. Workers beyond the number of GPUs share one."""
+    return gpu_count() and max(1, gpu_count() // workers)
+
+
 def _share_of_the_machine(worker: int, workers: int) -> dict[str, str]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     share = {"OMP_NUM_THREADS": str(max(1, (cores or 1) // workers))}
     if count := gpu_count():
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else list(map(str, range(count)))
-        each = max(1, len(gpus) // workers)
+        each = gpus_of_a_worker(workers)
         first = worker * each % len(gpus)
         share["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[first : first + each])
     return share
@@ -82,6 +88,8 @@ def _run(recipe: Recipe, stage: str, overwrite: bool) -> str | None:
     except UserError as error:
         return str(error)
     except SystemExit as exit:
+        if exit.code in (128 + signal.SIGINT, 128 + signal.SIGTERM):  # the sweep is being stopped
+            raise
         return f"its process ended with status {exit.code}"
     except Exception as error:  # a night's other runs should not be lost to it
         logger.exception("%s failed", stage)

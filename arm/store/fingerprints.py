@@ -45,7 +45,7 @@ def without_incidentals(settings: Any) -> Any:
     if not isinstance(settings, dict):
         return settings
     kept = (
-        (key, without_incidentals(value))
+        (key, value if key == "objective_options" else without_incidentals(value))
         for key, value in settings.items()
         if key not in _INCIDENTAL
     )

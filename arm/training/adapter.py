@@ -18,7 +18,7 @@ from arm.models.families import model_class
 from arm.models.saved import FORMATS_FILE, model_file
 from arm.store.run_folder import TrainingFolder
 
-_STACKABLE_KEYS = {"r", "lora_alpha", "lora_dropout", "target_modules", "exclude_modules"}
+_STACKABLE_KEYS = {"r", "lora_alpha", "lora_dropout", "target_modules"}
 
 
 def check_stackable(stages: Sequence[Training], model_config: Any = None) -> None:
@@ -29,6 +29,9 @@ def check_stackable(stages: Sequence[Training], model_config: Any = None) -> Non
             raise UserError(f"`adapter` needs LoRA in every stage. Set `{stage.stage}.lora`.")
         if others := stage.lora.keys() - _STACKABLE_KEYS:
             raise UserError(f"`adapter` cannot stack adapters with `lora.{min(others)}`.")
+        targets = stage.lora.get("target_modules", "all-linear")
+        if isinstance(targets, str) and targets != "all-linear":
+            raise UserError("`adapter` needs `lora.target_modules` as a list, not as a pattern.")
     text_keys = model_config.get_text_config().to_dict() if model_config else {}
     if any(text_keys.get(key) for key in ("num_experts", "num_local_experts", "n_routed_experts")):
         raise UserError("`adapter` cannot stack the adapters of a mixture of experts.")

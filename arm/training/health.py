@@ -22,11 +22,14 @@ class Health:
         self._said: set[str] = set()
 
     def observe(self, groups: Sequence[Group], credit: Credit) -> None:
-        size = len(groups[0].rollouts)
-        moving = [any(pair) for pair in zip(credit.advantages, credit.tag_advantages, strict=True)]
-        self._steps.append(
-            [(g, any(moving[i * size : (i + 1) * size])) for i, g in enumerate(groups)]
-        )
+        size, step = len(groups[0].rollouts), []
+        for index, group in enumerate(groups):
+            rows = slice(index * size, (index + 1) * size)
+            # With nothing earned, a tag's advantage is only an objective's own regulariser.
+            earned = any(rollout.reward > 0 for rollout in group.rollouts)
+            moves = any(credit.advantages[rows]) or (earned and any(credit.tag_advantages[rows]))
+            step.append((group, moves))
+        self._steps.append(step)
         recent = [entry for step in self._steps for entry in step]
         if len(recent) < _ENOUGH_GROUPS:
             return
@@ -38,13 +41,14 @@ class Health:
 
 def _formats(groups: list[Group]) -> Iterator[tuple[str, str]]:
     rollouts = [rollout for group in groups for rollout in group.rollouts]
+    free = sum(rollout.tag_logprob is None for rollout in rollouts)  # the others had no choice
     for name in groups[0].formats:
         own = [rollout for rollout in rollouts if rollout.format == name]
         broken = [rollout for rollout in own if not rollout.valid]
-        if len(own) <= _VANISHED * len(rollouts):
+        if free and len(own) <= _VANISHED * free:
             yield (
                 f"{name} collapsed",
-                f"The {name} format has collapsed: {len(own)} of the last {len(rollouts)} "
+                f"The {name} format has collapsed: {len(own)} of the last {free} "
                 "rollouts chose it. It is no longer trained, so it cannot come back and may fail "
                 "when it is forced. If it should live, lower `learning_rate`, or use an objective "
                 "that pays for rare formats or forces them.",

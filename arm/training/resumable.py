@@ -2,7 +2,9 @@
 
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +41,29 @@ def fit(trainer: Any, metrics: Path, spare: Callable[[], set[int]] = set) -> Non
     if last:
         _check_ranks(last, trainer)
         logger.info("Resuming from %s", last)
-    trainer.train(resume_from_checkpoint=str(last) if last else None)
+    with _checkpoints_that_load(trainer):
+        trainer.train(resume_from_checkpoint=str(last) if last else None)
+
+
+@contextmanager
+def _checkpoints_that_load(trainer: Any) -> Iterator[None]:
+    """transformers saves some families' weights under their names on the Hub, as in Gemma 3 and
+    mixtures of experts. It loads a checkpoint by the model's own names, and only warns of others.
+    """
+
+    def refuse_strangers(loaded: Any) -> None:
+        if loaded.unexpected_keys:
+            raise UserError(
+                f"The checkpoint's weights have other names, such as {loaded.unexpected_keys[0]}, "
+                f"and would not load. Delete {trainer.args.output_dir} to start the stage again."
+            )
+
+    model, trainer._issue_warnings_after_load = trainer.model, refuse_strangers
+    model.save_pretrained = partial(model.save_pretrained, save_original_format=False)
+    try:
+        yield
+    finally:
+        del model.save_pretrained
 
 
 def _step(checkpoint: Path) -> int:

@@ -22,7 +22,7 @@ def correctness_reward(
 
     def attempt(prompt: Any, completion: Any, gold: str, kind: str | None) -> Attempt:
         text = completion if isinstance(completion, str) else completion[0]["content"]
-        return Attempt(answer_of(text, formats, run_code), gold, kind, question_text(prompt))
+        return Attempt(answer_of(text, formats, run_code), gold, kind, str(question_text(prompt)))
 
     def correctness(
         prompts: list[Any],
@@ -52,10 +52,12 @@ def with_invalid_last(
     """
     signs_f = torch.where(weights_f < 0, -1, 1).to(rewards_bf.device)
     gains_qgf = (rewards_bf * signs_f).unflatten(0, (-1, group_size))
-    valid_qg1 = rewards_bf.new_tensor(valid).view(-1, group_size, 1)
+    valid_qg1 = torch.tensor(valid, device=rewards_bf.device).view(-1, group_size, 1)
     floor_q1f = (gains_qgf * valid_qg1).nan_to_num().amin(dim=1, keepdim=True).clamp(max=0)
-    lifted_qgf: torch.Tensor = (gains_qgf - floor_q1f) * valid_qg1
-    return lifted_qgf.flatten(0, 1) * signs_f
+    # Beside other functions' scores, TRL counts a None as 0, which must be lifted too.
+    as_zero_qgf = ~gains_qgf.isnan().all(dim=2, keepdim=True) & (floor_q1f < 0)
+    lifted_qgf = torch.where(as_zero_qgf, gains_qgf.nan_to_num(), gains_qgf) - floor_q1f
+    return torch.where(valid_qg1, lifted_qgf, 0).flatten(0, 1) * signs_f
 
 
 def summed(rewards_bf: torch.Tensor, weights_f: torch.Tensor) -> list[float]:

@@ -20,6 +20,7 @@ from trl import GRPOTrainer
 from arm.config.formats import format_set
 from arm.config.recipe import Answering, ObjectiveSettings
 from arm.config.settings import validated
+from arm.grading import KINDS
 from arm.method.formats import FormatSet
 from arm.method.objectives import credit, forced_formats, load_objective
 from arm.method.objectives.base import Group, Objective, Rollout, cosine_decay
@@ -121,7 +122,9 @@ class AdaGRPOTrainer(GRPOTrainer):
             mine = [chunk[(self.args.process_index * each + i) % len(chunk)] for i in range(each)]
             prompts = [self.renderer.prompt_ids(row["prompt"]) for row in mine]
             replies, *_ = self._sampler(None, {})(prompts, num_generations=1)
-            found += gather_object(self._read(replies, mine))[: len(chunk)]
+            texts = self._decoded(replies)
+            read = self._read(replies, texts, self._correct(mine, texts))
+            found += gather_object(read)[: len(chunk)]
         return found
 
     def _sampler(self, images: Any, multimodal_fields: Any, **more: Any) -> Callable[..., Any]:
@@ -156,24 +159,30 @@ class AdaGRPOTrainer(GRPOTrainer):
         self._tag_logprobs = [logprob if tag else None for tag, logprob in logprobs]
         return rollouts.prefilled(generate, prompt_ids, tags)
 
-    def _read(self, replies: Any, to_grade: Sequence[Any] = ()) -> list[Rollout]:
-        """This rank's rollouts, without their rewards. `to_grade` are their rows."""
-        texts, correct = [self.renderer.decode(list(ids)) for ids in replies], []
-        if to_grade and "answer" in to_grade[0]:
-            prompts, golds, kinds = (
-                [row.get(key) for row in to_grade] for key in ("prompt", "answer", "kind")
-            )
-            correct = self._grade(prompts, texts, golds, kinds)
-        cut_off = [ids[-1] not in self.eos_token_ids for ids in replies]
-        self.last_replies = list(zip(texts, cut_off, strict=True))
+    def _correct(self, rows: Sequence[Any], texts: list[str]) -> list[float]:
+        """By ARM's grader. Beside a user's own reward, `kind` may be a column of theirs."""
+        if "answer" not in rows[0]:
+            return [math.nan] * len(rows)
+        prompts, golds, kinds = (
+            [row.get(key) for row in rows] for key in ("prompt", "answer", "kind")
+        )
+        if self._has_own_reward:
+            kinds = [kind if kind in KINDS else None for kind in kinds]
+        return self._grade(prompts, texts, golds, kinds)
+
+    def _decoded(self, replies: Any) -> list[str]:
+        return [self.renderer.decode(list(ids)) for ids in replies]
+
+    def _read(self, replies: Any, texts: list[str], correct: list[float]) -> list[Rollout]:
+        """This rank's rollouts, without their rewards."""
         return [
             Rollout(
                 parsed.format,
                 parsed.valid,
                 tokens=len(replies[row]),
                 reward=math.nan,
-                correct=correct[row] if correct else math.nan,
-                truncated=cut_off[row],
+                correct=correct[row],
+                truncated=replies[row][-1] not in self.eos_token_ids,
                 tag_logprob=self._tag_logprobs[row] if self._forcing else None,
             )
             for row, parsed in enumerate(map(self.formats.parse, texts))
@@ -184,21 +193,19 @@ class AdaGRPOTrainer(GRPOTrainer):
     ) -> Any:
         """Credit whole groups. A group can span ranks, so that is done after the gather."""
         raw_bf = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
-        found = gather_object(
-            self._read(completion_ids_list, inputs if self._has_own_reward else ())
-        )
+        texts, first = self._decoded(completion_ids_list), self.args.process_index * len(inputs)
+        graded = raw_bf[first : first + len(inputs), 0].tolist()  # if the reward is our grader
+        correct = self._correct(inputs, texts) if self._has_own_reward else graded
+        mine = self._read(completion_ids_list, texts, correct)
+        self.last_replies = [(text, r.truncated) for text, r in zip(texts, mine, strict=True)]
+        found = gather_object(mine)
         questions = gather_object(list(map(question_text, prompts)))
         training = self.model.training
         size = self.num_generations if training else self.num_generations_eval
 
         rewards_bf = with_invalid_last(raw_bf, self.reward_weights, [r.valid for r in found], size)
         raw, rewards = summed(raw_bf, self.reward_weights), summed(rewards_bf, self.reward_weights)
-        found = [
-            replace(
-                rollout, reward=reward, correct=rollout.correct if self._has_own_reward else right
-            )
-            for rollout, reward, right in zip(found, rewards, raw_bf[:, 0].tolist(), strict=True)
-        ]
+        found = [replace(r, reward=reward) for r, reward in zip(found, rewards, strict=True)]
         groups = [
             Group(found[start : start + size], self.formats.names, self.progress, questions[start])
             for start in range(0, len(found), size)

@@ -140,3 +140,10 @@ def test_the_demo_meets_its_targets(cli):
     assert max(result["invalid_rate"] for result in after.values()) <= 0.02
     assert sum(after[level]["accuracy"] - before[level]["accuracy"] for level in after) / 3 >= 0.15
     assert after["easy"]["format_share"]["long_cot"] < after["hard"]["format_share"]["long_cot"]
+
+
+@pytest.mark.slow
+def test_the_demo_learns_to_choose_between_two_formats(cli):
+    cli("run", "demo", "--formats", "direct,long_cot", "--eval.modes", "adaptive,direct,long_cot")
+    found = {r["difficulty"]: r for r in results_of("runs/demo/eval") if r["mode"] == "adaptive"}
+    assert found["easy"]["format_share"]["long_cot"] < found["hard"]["format_share"]["long_cot"]

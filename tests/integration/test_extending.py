@@ -46,6 +46,8 @@ def test_a_format_goes_from_a_teacher_to_a_client(cli, server):
     assert sketch["format_share"]["sketch"] > 0.8 and adaptive["format_share"]["sketch"] > 0
     assert "sketch" in Path("runs/sketch/eval/report.html").read_text()
 
+    cli("run", "mine.yaml", "--model=runs/sketch/sft/model", "--sft=null", "--dry_run")
+
     command = [*ARM, "serve", "--model", "runs/sketch/model", "--port", "0", "--temperature", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -65,32 +65,21 @@ def test_a_model_from_scratch_under_zero3(cli, monkeypatch):
 @pytest.mark.parametrize("config", CONFIGS + SLOW_CONFIGS)
 def test_a_recipe_runs_on_two_ranks(cli, tiny_model, monkeypatch, config):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    words = [
-        "--sft.max_steps",
-        3,
-        "--sft.lora.r",
-        4,
-        "--grpo.per_device_train_batch_size",
-        6,
-        "--eval.limit",
-        2,
-    ]  # 12 rows a rank
-    cli(
-        "run",
-        TINY_RECIPE,
-        "--model",
-        tiny_model,
-        "--accelerate",
-        config,
-        "--num_processes",
-        2,
-        "--output_dir",
-        "run",
-        *words,
-    )
+    keys = {"model": tiny_model, "accelerate": config, "num_processes": 2, "output_dir": "run"}
+    keys |= {"sft.max_steps": 3, "sft.lora.r": 4, "eval.limit": 2}
+    keys |= {"grpo.per_device_train_batch_size": 6}  # 12 rows a rank
+    keys |= {"grpo.validation": "{questions: 3, steps: 1, keep_within: 100}"}
+    cli("run", TINY_RECIPE, *flags(keys))
     assert 0 < weight_gap(tiny_model, "run/sft/model") < 0.1
     assert 0 < weight_gap("run/sft/model", "run/model") < 0.01
-    logs = rows_of("run/grpo/metrics.jsonl")
+    history = rows_of("run/grpo/metrics.jsonl")
+    validated = [log for log in history if "validation/accuracy" in log]
+    assert [log["step"] for log in validated] == [0, 1, 2]
+    assert all(
+        3 * log["validation/tokens"] == approx(round(3 * log["validation/tokens"]))
+        for log in validated
+    )
+    logs = [log for log in history if "loss" in log]
     assert [log["decay"] for log in logs[:2]] == approx([1, 0.5]) and logs[0]["kl"] == approx(
         0, abs=1e-6
     )

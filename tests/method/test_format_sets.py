@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arm.config.formats import format_set
-from arm.config.recipe import Answering
+from arm.config.recipe import Answering, load_recipe
 from arm.config.settings import validated
 from arm.method.formats import PAPER, Format, Parsed
+from arm.models.saved import save_formats
+from arm.run.pipeline import settled
 from arm.store.files import read_json
 from tests.fake_server import completion
 from tests.families import save_family
@@ -120,3 +122,15 @@ def test_a_server_is_told_its_models_formats_by_the_flag(cli, server):
         cli("generate", *flags, "--formats", "[direct, {name: sketch, tag: SKETCH}]").out
     )
     assert (reply["format"], reply["answer"], reply["reasoning"]) == ("sketch", "4", "Hm.")
+
+
+def test_settling_keeps_a_prompt_and_a_choice_among_a_models_formats(tmp_path):
+    own = [*PAPER.names[:3], {"name": "long_cot", "prompt": "Mine: {question}"}]
+    recipe = settled(load_recipe(str(TINY_RECIPE), {"formats": own}))
+    assert recipe.format_set["long_cot"].prompt == "Mine: {question}"
+
+    save_formats(formats_from(*Format, {"name": "essay", "tag": "ESSAY"}), tmp_path)
+    keys = {"model": str(tmp_path), "sft": None}
+    assert len(settled(load_recipe(str(TINY_RECIPE), keys)).format_set) == 5
+    four = load_recipe(str(TINY_RECIPE), keys | {"formats": list(Format)})
+    assert settled(settled(four)).format_set == PAPER

@@ -129,6 +129,12 @@ def test_rewards_are_lifted_only_in_a_group_that_has_a_negative_one():
     assert summed(lifted, torch.ones(1)) == approx([0, 2, 0, 0.5, math.nan, 0], nan_ok=True)
 
 
+def test_a_none_neither_saves_an_invalid_reply_nor_reorders_the_valid():
+    raw, weights = torch.tensor([[1, math.nan], [1, -1], [1, -3], [math.nan] * 2]), torch.ones(2)
+    lifted = with_invalid_last(raw, weights, [True, True, True, False], 4)
+    assert summed(lifted, weights) == [4, 3, 1, 0]
+
+
 def test_routed_text_competes_within_its_format():
     advantages = Routed(0.2).advantages(group_of([*Format] * 2, [1, 0, 1, 1, 0, 0, 1, 1]))
     assert advantages == approx([0.5**0.5, 0, 0, 0, -(0.5**0.5), 0, 0, 0], rel=1e-5)

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.tiny import TINY_RECIPE, results_of, rows_of, weight_gap
 
@@ -86,3 +87,9 @@ def test_it_replaces_no_report_that_it_did_not_write(cli):
     Path("out").mkdir()
     Path("out/report.html").write_text("mine")
     assert "no sweep made it" in sweep(cli, "--vary", "seed=0", status=2).err
+
+
+def test_a_recipe_must_fit_a_workers_share_of_the_gpus(cli, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    words = ["--vary", "seed=0,1", "--num_processes", 4, "--workers", 2]
+    assert "a worker has 2 GPU(s)" in sweep(cli, *words, status=2).err

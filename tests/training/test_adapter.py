@@ -33,6 +33,8 @@ def test_one_adapter_turns_the_base_into_the_final_model(cli, family):
     [
         ("llama3", {"sft.lora.r": 4}, "Set `grpo.lora`"),
         ("llama3", LORA | {"sft.lora.use_dora": "true"}, "lora.use_dora"),
+        ("llama3", LORA | {"sft.lora.exclude_modules": "[up_proj]"}, "lora.exclude_modules"),
+        ("llama3", LORA | {"grpo.lora.target_modules": ".*proj"}, "as a list"),
         ("qwen3-moe", LORA, "mixture of experts"),
     ],
 )

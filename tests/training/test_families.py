@@ -1,6 +1,7 @@
 """Every family that docs/limits.md lists, through every stage."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,15 @@ from tests.families import (
     save_family,
     trl_templates,
 )
-from tests.tiny import QUESTIONS, TINY_RECIPE, flags, results_of
+from tests.tiny import (
+    QUESTIONS,
+    TINY_RECIPE,
+    Killed,
+    flags,
+    kill_while_saving,
+    results_of,
+    weight_gap,
+)
 
 
 @pytest.fixture
@@ -81,6 +90,23 @@ def test_a_family_goes_through_every_stage(cli, trained_logits, family, tuning):
                     torch.tensor([prompt + prefill]), max_new_tokens=12 - len(prefill)
                 )
                 assert reply.completion == renderer.decode(whole[len(prompt) :].tolist())
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen3-moe", "qwen3.5"])
+def test_weights_that_are_renamed_as_they_are_saved_resume_whole(cli, monkeypatch, family):
+    keys = QUICK | {"sft.save_steps": 1, "grpo": "null", "eval": "null"}
+    run = ["run", TINY_RECIPE, "--model", save_family(family, "base"), *flags(keys)]
+    cli(*run, "--output_dir", "whole")
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_while_saving(patch, 3)
+        cli(*run)
+    shutil.copytree("run", "older")
+    cli(*run)
+    assert weight_gap("run/sft/model", "whole/sft/model") == 0
+
+    if family != "qwen3.5":  # the others' names on the Hub are not those in the model
+        shutil.copy("base/model.safetensors", "older/sft/checkpoints/checkpoint-2")
+        assert "other names" in cli(*run, "--output_dir", "older", status=2).err
 
 
 def test_weights_that_transformers_does_not_load_are_kept(cli):

@@ -245,7 +245,7 @@ def test_a_penalty_of_ones_own_ranks_no_broken_reply_first(tiny_model, tmp_path)
         tiny_model,
         lambda completion_ids, **_: [-float(len(ids)) for ids in completion_ids],
         grpo_config(tmp_path, num_generations=4, per_device_train_batch_size=4),
-        Dataset.from_list([{"prompt": as_messages("2+2?"), "answer": "4"}]),
+        Dataset.from_list([{"prompt": as_messages("2+2?"), "answer": "4", "kind": "algebra"}]),
         rollout_func=replaying(tiny_model, texts),
     )
     trainer.train()

@@ -12,6 +12,7 @@ import arm
 from arm.method.formats import Format
 from arm.method.objectives import credit
 from arm.method.objectives.base import Group, Rollout
+from arm.method.objectives.routed import Routed
 from arm.store.files import read_json
 from arm.training import health
 from arm.training.health import Health
@@ -128,6 +129,14 @@ def test_a_warning_names_the_cause_once(monkeypatch, rollouts, expected):
     for _ in range(20):
         watch.observe(groups, credit(arm.Objective(), groups))
     assert len(warnings) == len(expected) and all(map(re.search, expected, warnings))
+
+
+def test_forced_formats_do_not_collapse_but_can_earn_nothing(monkeypatch):
+    warnings, forced = [], [Rollout(format, True, 10, 0, tag_logprob=-2) for format in (D, L)]
+    monkeypatch.setattr(health.logger, "warning", lambda _, message: warnings.append(message))
+    groups = [Group(forced, [D, L, C])] * 24
+    Health().observe(groups, credit(Routed(0.1), [Group(forced, [D, L])] * 24))
+    assert len(warnings) == 1 and "Nearly none is right" in warnings[0]
 
 
 def test_a_run_that_earns_nothing_is_told_why(cli, tiny_model):

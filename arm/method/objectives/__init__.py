@@ -28,6 +28,8 @@ BUNDLED_OBJECTIVES: dict[str, type[Objective]] = {
 def load_objective(name: str, token_price: float, options: dict[str, Any]) -> Objective:
     """`name` may be a dotted path. The class gets `options`, and `token_price` if it takes that."""
     found = BUNDLED_OBJECTIVES.get(name) or _imported(name)
+    if "token_price" in options:
+        raise UserError("Set `token_price` beside `objective`, not among its options.")
     if "token_price" in inspect.signature(found).parameters:
         options = {"token_price": token_price} | options
     try:
