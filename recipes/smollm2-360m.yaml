@@ -30,8 +30,9 @@ grpo:
 
 eval:
   tasks: word-problems
-  modes: &every_mode [adaptive, direct, short_cot, code, long_cot, consensus]
-  sft_modes: *every_mode
+  modes: [adaptive, direct, short_cot, code, long_cot, consensus]
+  sft_modes: [adaptive, direct, short_cot, code, long_cot] # `arm score` works out its consensus
+  temperature: 0 # the best on the validation problems, for the baseline too
   max_tokens: 256
   backend: transformers
   backend_options: {batch_size: 64}

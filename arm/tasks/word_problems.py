@@ -117,7 +117,9 @@ def _load(location: str) -> tuple[dict[str, list[WordProblem]], Counter[str]]:
         rows = _rows(f"{location}/{name}/{name}.json", "squestion", "lequations", "lsolutions")
         for number, row in enumerate(rows):
             key, solution = _key(row["squestion"]), _checked_solution(row)
-            if solution is None:
+            if not key:
+                unused["word problems with no text"] += 1
+            elif solution is None:
                 unused["word problems whose equation does not give their answer"] += 1
             elif equations.value(solution) not in range(LARGEST_ANSWER + 1):
                 unused[f"word problems with no whole answer up to {LARGEST_ANSWER}"] += 1

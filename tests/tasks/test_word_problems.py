@@ -1,5 +1,6 @@
 import json
 import re
+from collections import Counter
 from fractions import Fraction
 from itertools import combinations, product
 from pathlib import Path
@@ -83,3 +84,15 @@ def test_a_folder_with_another_layout_is_named(tmp_path):
         file.write_text(json.dumps([{"instruction": "Q", "output": "A"}]))
     with pytest.raises(UserError, match="no 'squestion' among instruction, output"):
         split("test", tmp_path)
+
+
+def test_a_problem_with_no_text_is_left_out_and_counted(tmp_path):
+    solved = {"lEquations": ["X=1+2"], "lSolutions": ["3"]}
+    rows = [solved | {"sQuestion": text} for text in ("One and two?", "", None)]
+    for file in map(Path, word_problems.files(str(tmp_path))):
+        file.parent.mkdir(exist_ok=True)
+        worked = [{"instruction": "Q", "output": "A"}]
+        file.write_text(json.dumps(worked if file.stem == "test" else rows))
+    [source, _] = resolve([Source(path="word-problems")], "test", tmp_path)
+    assert [p.question for p in problems(source, left_out := Counter())] == ["One and two?"]
+    assert left_out["word problems with no text"] == 6
