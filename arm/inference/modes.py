@@ -49,12 +49,16 @@ class Modes:
         return replace(draft, drafts=(draft,))
 
     async def dialled(self, request: Request, dial: Dial, on_text: OnText | None) -> Reply:
-        chosen = self.formats.names[dial.choose(await self._tag_logprobs(request))]
+        chosen = self.formats.names[dial.choose(await self.tag_logprobs(request))]
         return await self.answer(request, chosen, None, on_text)
+
+    async def tag_logprobs(self, request: Request) -> list[float]:
+        prefills = [format.prefill for format in self.formats]
+        return await self.backend.prefill_logprobs(request.messages, prefills)
 
     async def measure(self, request: Request) -> tuple[list[float], list[int]]:
         """What calibration needs: how likely each format is, and what it costs."""
-        logprobs = await self._tag_logprobs(request)
+        logprobs = await self.tag_logprobs(request)
         drafts = await asyncio.gather(*(self._draft(request, format) for format in self.formats))
         return logprobs, [draft.tokens for draft in drafts]
 
@@ -81,10 +85,6 @@ class Modes:
         winner = await rule.decide(ask, kind, question_text(request.messages))
         tokens = sum(draft.tokens for draft in drafts.values())
         return replace(drafts[winner], tokens=tokens, drafts=tuple(drafts.values()))
-
-    async def _tag_logprobs(self, request: Request) -> list[float]:
-        prefills = [format.prefill for format in self.formats]
-        return await self.backend.prefill_logprobs(request.messages, prefills)
 
     async def _draft(
         self, request: Request, format: FormatSpec | None, on_text: OnText | None = None
