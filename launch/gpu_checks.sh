@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-python -c 'import sys; from arm import hardware as h; sys.exit(h.driver_problem() if h.gpu_count() else "There is no GPU here.")'
+python -c 'import sys; from arm.models import hardware as h; sys.exit(h.driver_problem() if h.gpu_count() else "There is no GPU here.")'
 export HF_HUB_OFFLINE=1
 status=0
 timeout 450 python -m pytest tests/integration/test_gpu.py tests/integration/test_vllm.py || status=$?

@@ -164,3 +164,11 @@ def test_slurm_trains_on_two_nodes_and_a_requeued_job_repeats_nothing(launch, tm
     assert first.returncode == again.returncode == 0, first.stderr + again.stderr
     assert weight_gap(tmp_path / "run/sft/model", tmp_path / "run/model") > 0
     assert again.stderr.count("already done") == 4
+
+
+def test_the_gpu_checks_stop_at_once_without_a_gpu():
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PATH": path}
+    script = ROOT / "launch" / "gpu_checks.sh"
+    ran = subprocess.run([script], env=environment, capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr.strip()) == (1, "There is no GPU here.")

@@ -94,5 +94,6 @@ def test_a_problem_with_no_text_is_left_out_and_counted(tmp_path):
         worked = [{"instruction": "Q", "output": "A"}]
         file.write_text(json.dumps(worked if file.stem == "test" else rows))
     [source, _] = resolve([Source(path="word-problems")], "test", tmp_path)
-    assert [p.question for p in problems(source, left_out := Counter())] == ["One and two?"]
+    left_out = Counter()
+    assert [p.question for p in problems(source, left_out)] == ["One and two?"]
     assert left_out["word problems with no text"] == 6
