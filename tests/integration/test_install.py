@@ -65,7 +65,7 @@ def test_an_install_runs_a_recipe_from_another_folder(tmp_path, package):
 
     away = {"cwd": elsewhere, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert run(
-        sys.executable, "-c", "import arm.files; print(arm.files.BUNDLED)", **away
+        sys.executable, "-c", "import arm.config.yaml_files as f; print(f.BUNDLED)", **away
     ).strip() == str(site / "arm/bundled")
     assert (site / "arm/bundled/data_prep/prompts/code.txt").exists()
     assert "Final model" in run(site / "bin/arm", "run", "demo", *SHORT_DEMO, **away)

@@ -40,6 +40,7 @@ def test_a_bfloat16_merge_keeps_an_update_that_plain_rounding_loses(tmp_path):
     assert kept((old + update).bfloat16()) < 0.5
 
 
+@pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
 def test_a_head_that_was_trained_apart_from_tied_embeddings_is_saved(tmp_path):
     base = save_family("qwen2.5", tmp_path / "base")
     lora = LoraConfig(target_modules=["q_proj"], modules_to_save=["lm_head"])
