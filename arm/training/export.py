@@ -3,6 +3,9 @@
 import json
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +36,11 @@ def export(trainer: Any, renderer: Renderer, start: str, job: TrainingJob) -> No
     trainer.model.config.use_cache = True
     lora = isinstance(trainer.model, PeftModel)
     folder, adapter = job.folder.model, job.folder.adapter
-    trainer.save_model(str(adapter if lora else folder))  # gathers ZeRO-3's shards
+    # Under ZeRO-3, transformers would undo a renaming of Qwen3.5's weights that it never made.
+    names = {name for name, _ in trainer.model.named_parameters()}
+    unrenamed = not lora and names <= _weight_files(start).keys()
+    with saving_own_names(trainer.model) if unrenamed else nullcontext():
+        trainer.save_model(str(adapter if lora else folder))  # gathers ZeRO-3's shards
     if trainer.args.should_save:
         if lora:
             unset_hf_deepspeed_config()  # or loading would wait for the other ranks to shard it
@@ -57,6 +64,16 @@ def export(trainer: Any, renderer: Renderer, start: str, job: TrainingJob) -> No
         stopping.save_pretrained(folder)
         write_text(folder / "README.md", job.card)
     trainer.accelerator.wait_for_everyone()
+
+
+@contextmanager
+def saving_own_names(model: Any) -> Iterator[None]:
+    """Weights are saved under their names in the model, not under their names on the Hub."""
+    model.save_pretrained = partial(model.save_pretrained, save_original_format=False)
+    try:
+        yield
+    finally:
+        del model.save_pretrained
 
 
 def _copy_unused_weights(model: Any, start: str, folder: Path) -> None:

@@ -14,6 +14,7 @@ from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import AutoConfig
 
+from arm.errors import UserError
 from arm.models.families import model_class
 
 
@@ -21,9 +22,7 @@ def merged_model(start: str, adapter: Path, **loading: Any) -> Any:
     """`loading` goes to `from_pretrained`. The result has its dtype."""
     config = AutoConfig.from_pretrained(start, trust_remote_code=loading.get("trust_remote_code"))
     base = model_class(config).from_pretrained(start, **loading)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Found missing adapter keys")  # or the base is exported
-        model = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
+    model = _with_adapter(base, adapter)
 
     generator = torch.Generator().manual_seed(0)
     for layer in model.modules():  # one at a time, so that the model is never whole in float32
@@ -36,6 +35,22 @@ def merged_model(start: str, adapter: Path, **loading: Any) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "All adapters are already merged")
         return model.merge_and_unload()  # unlike `unload`, it unties a head that was trained apart
+
+
+def _with_adapter(base: Any, adapter: Path) -> Any:
+    """PEFT only warns of weights that it did not find, and the base would then be exported.
+
+    Those of a vision tower may be missing: they were frozen at zero, and ZeRO-3 does not save them.
+    """
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
+    missing = " ".join(str(w.message) for w in caught if "missing adapter keys" in str(w.message))
+    of_text = set(base.get_decoder().parameters())
+    for name, weight in model.named_parameters():
+        if weight in of_text and f"'{name}'" in missing:
+            raise UserError(f"The adapter in {adapter} does not fit its model: it lacks {name}.")
+    return model
 
 
 def round_at_random(

@@ -4,7 +4,6 @@ import logging
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 from arm.errors import UserError
 from arm.store.files import write_jsonl
 from arm.store.run_folder import ranks_of
+from arm.training.export import saving_own_names
 
 logger = logging.getLogger(__name__)
 
@@ -58,12 +58,9 @@ def _checkpoints_that_load(trainer: Any) -> Iterator[None]:
                 f"and would not load. Delete {trainer.args.output_dir} to start the stage again."
             )
 
-    model, trainer._issue_warnings_after_load = trainer.model, refuse_strangers
-    model.save_pretrained = partial(model.save_pretrained, save_original_format=False)
-    try:
+    trainer._issue_warnings_after_load = refuse_strangers
+    with saving_own_names(trainer.model):
         yield
-    finally:
-        del model.save_pretrained
 
 
 def _step(checkpoint: Path) -> int:

@@ -6,6 +6,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from arm.config.recipe import load_recipe
+from arm.errors import UserError
 from arm.models import hardware
 from arm.training.config import trl_keys
 from arm.training.merge import merged_model, round_at_random
@@ -55,7 +56,7 @@ def test_an_adapter_for_other_weights_is_not_merged_as_nothing(tmp_path):
     base = save_family("qwen3.5", tmp_path / "base")
     unwrapped = AutoModelForCausalLM.from_pretrained(base)
     get_peft_model(unwrapped, LoraConfig(target_modules=["q_proj"])).save_pretrained(tmp_path / "a")
-    with pytest.raises(UserWarning, match="missing adapter keys"):
+    with pytest.raises(UserError, match="does not fit its model"):
         merged_model(base, tmp_path / "a")
 
 
