@@ -13,7 +13,10 @@ from peft import PeftModel
 from safetensors import safe_open
 from safetensors.torch import save_file
 from transformers import GenerationConfig
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+from transformers.integrations.deepspeed import (
+    is_deepspeed_zero3_enabled,
+    unset_hf_deepspeed_config,
+)
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
 from arm.errors import UserError
@@ -36,10 +39,10 @@ def export(trainer: Any, renderer: Renderer, start: str, job: TrainingJob) -> No
     trainer.model.config.use_cache = True
     lora = isinstance(trainer.model, PeftModel)
     folder, adapter = job.folder.model, job.folder.adapter
-    # Under ZeRO-3, transformers would undo a renaming of Qwen3.5's weights that it never made.
-    names = {name for name, _ in trainer.model.named_parameters()}
-    unrenamed = not lora and names <= _weight_files(start).keys()
-    with saving_own_names(trainer.model) if unrenamed else nullcontext():
+    # Under ZeRO-3, transformers would undo renamings that it never made, and spoil these names.
+    multimodal = trainer.model.config.get_text_config() is not trainer.model.config
+    at_risk = multimodal and not lora and is_deepspeed_zero3_enabled()
+    with saving_own_names(trainer.model) if at_risk else nullcontext():
         trainer.save_model(str(adapter if lora else folder))  # gathers ZeRO-3's shards
     if trainer.args.should_save:
         if lora:

@@ -8,10 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import transformers
 from pytest import approx
 
 from arm.run.launcher import accelerate_command
-from tests.families import save_family
+from tests.families import FAMILIES, save_family
 from tests.tiny import ARM, ROOT, TINY_RECIPE, Killed, flags, kill_while_saving, rows_of, weight_gap
 
 needs_deepspeed = pytest.mark.skipif(
@@ -113,6 +114,19 @@ def test_a_multimodal_model_with_recurrent_layers_on_two_ranks(cli, monkeypatch,
     keys |= {"sft.max_steps": 3, "sft.lora": lora, "grpo.lora": lora, "grpo.objective": "routed"}
     cli("run", TINY_RECIPE, *flags(keys | {"eval": "null", "output_dir": "run"}))
     assert weight_gap("base", "run/model") > 0
+
+
+@needs_deepspeed
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["gemma3", "qwen3-moe"])
+def test_weights_that_are_renamed_load_again_after_zero3(cli, monkeypatch, family):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    keys = {"model": save_family(family, "base"), "accelerate": "zero3", "num_processes": 2}
+    keys |= {"sft.max_steps": 3, "grpo": "null", "eval": "null", "output_dir": "run"}
+    cli("run", TINY_RECIPE, *flags(keys))
+    load = getattr(transformers, FAMILIES[family].architecture).from_pretrained
+    trained, start = (load(folder).state_dict() for folder in ("run/sft/model", "base"))
+    assert 0 < max((trained[name] - start[name]).abs().max() for name in start) < 0.05
 
 
 @pytest.mark.parametrize("config", ["ddp", pytest.param("zero3", marks=SLOW_CONFIGS[0].marks)])
