@@ -20,8 +20,8 @@ grpo:
   lora: {r: 16, lora_alpha: 32}
   max_steps: 24
   num_generations: 8
-  per_device_train_batch_size: 2
-  gradient_accumulation_steps: 16 # 4 questions a step
+  per_device_train_batch_size: 8 # a group, which shares its prompt
+  gradient_accumulation_steps: 4 # 4 questions a step
   learning_rate: 2e-4
   beta: 0.0
   max_completion_length: 160

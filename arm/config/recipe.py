@@ -144,6 +144,7 @@ class GRPO(ObjectiveSettings, Training):
     model_config = ConfigDict(extra="allow")
     stage: ClassVar[str] = "grpo"
     max_prompt_length: PositiveInt = 2048
+    max_rollout_tokens: PositiveInt | None = None
     validation: Validation | None = None
 
 

@@ -19,6 +19,7 @@ from arm.training.config import build_config, lora_config, trl_keys
 from arm.training.export import export
 from arm.training.job import TrainingJob
 from arm.training.resumable import fit
+from arm.training.token_budget import TokenBudget
 from arm.training.trainer import AdaGRPOTrainer
 from arm.training.validation import Validator, hold_out
 
@@ -60,10 +61,14 @@ def train_grpo(job: TrainingJob) -> dict[str, Any]:
         formats=job.formats,
         **settings.model_dump(include=set(ObjectiveSettings.model_fields)),
     )
+    if settings.max_rollout_tokens:
+        trainer.add_callback(TokenBudget(trainer, settings.max_rollout_tokens))
     validator = settings.validation and Validator(trainer, held_out, settings.validation)
     if validator:
         trainer.add_callback(validator)
     fit(trainer, job.folder.metrics, spare=validator.candidates if validator else set)
+    if trainer.choice.labels and config.should_save:
+        trainer.choice.labels.save(job.folder.root)
     export(trainer, renderer, start, job)
     warn_if_invalid(trainer.last_replies, job.formats, "rollouts of the last step")
     return {

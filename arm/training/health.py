@@ -25,10 +25,8 @@ class Health:
         size, step = len(groups[0].rollouts), []
         for index, group in enumerate(groups):
             rows = slice(index * size, (index + 1) * size)
-            # With nothing earned, a tag's advantage is only an objective's own regulariser.
-            earned = any(rollout.reward > 0 for rollout in group.rollouts)
-            moves = any(credit.advantages[rows]) or (earned and any(credit.tag_advantages[rows]))
-            step.append((group, moves))
+            known = {worth for worth in credit.utilities[index] or () if not math.isnan(worth)}
+            step.append((group, any(credit.advantages[rows]) or len(known) > 1))
         self._steps.append(step)
         recent = [entry for step in self._steps for entry in step]
         if len(recent) < _ENOUGH_GROUPS:

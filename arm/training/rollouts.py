@@ -65,26 +65,32 @@ def prefilled(generate: Callable[..., Turn], prompts: Ids, tags: Ids) -> Turn:
     return [[*tag, *ending] for tag, ending in zip(tags, endings, strict=True)], logprobs, None
 
 
-@torch.no_grad()
-def tag_logprobs(trainer: Any, prompts: Ids, tags: Ids) -> list[float]:
-    """log P(tag | prompt) of each row, from ordinary passes: no rank needs all the weights."""
-    rows = [(*prompt, *tag) for prompt, tag in zip(prompts, tags, strict=True)]
-    device = trainer.accelerator.device
-    scored_in = {row: index for index, row in enumerate(rows)}  # a repeated row is scored once
+def continuation_logps(
+    trainer: Any, model: Any, prompts: Ids, continuations: Ids, batch_size: int | None = None
+) -> torch.Tensor:
+    """(rows, tokens), and 0 past a row's end. By ordinary passes: no rank needs all the weights."""
 
     def padded(some: Ids, side: str) -> torch.Tensor:
-        tensors = [torch.tensor(ids, dtype=torch.long, device=device) for ids in some]
+        tensors = [torch.tensor(ids, dtype=torch.long) for ids in some]
         return pad_sequence(tensors, batch_first=True, padding_value=-1, padding_side=side)
 
-    ids, width = torch.cat([padded(prompts, "left"), padded(tags, "right")], 1), max(map(len, tags))
-    mask = (ids >= 0).long()
-    mask[[index for index, row in enumerate(rows) if scored_in[row] != index], -width:] = 0
+    ids = torch.cat([padded(prompts, "left"), padded(continuations, "right")], dim=1)
+    ids, width = ids.to(trainer.accelerator.device), max(map(len, continuations))
+    return trainer._get_per_token_logps_and_entropies(  # type: ignore[no-any-return]
+        model, ids.clamp(min=0), (ids >= 0).long(), width, batch_size
+    )[0]
+
+
+@torch.no_grad()
+def tag_logprobs(trainer: Any, prompts: Ids, tags: Ids) -> list[float]:
+    """log P(tag | prompt) of each row. A repeated row is scored once."""
+    rows = [(*prompt, *tag) for prompt, tag in zip(prompts, tags, strict=True)]
+    scored_in = {row: index for index, row in enumerate(rows)}
+    once = [tags[index] if scored_in[row] == index else [] for index, row in enumerate(rows)]
     model, args = trainer.model, trainer.args
     with disable_gradient_checkpointing(model, args.gradient_checkpointing_kwargs):
-        logprobs, *_ = trainer._get_per_token_logps_and_entropies(
-            model, ids.clamp(min=0), mask, width, args.per_device_train_batch_size
-        )
-    totals = logprobs.sum(dim=1).tolist()
+        logps = continuation_logps(trainer, model, prompts, once, args.per_device_train_batch_size)
+    totals = logps.sum(dim=1).tolist()
     return [totals[scored_in[row]] for row in rows]
 
 

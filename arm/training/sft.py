@@ -7,7 +7,6 @@ from typing import Any
 
 from datasets import Dataset
 from transformers import AutoConfig
-from trl import SFTTrainer
 
 from arm.errors import UserError
 from arm.models.chat import Renderer
@@ -20,6 +19,7 @@ from arm.training.export import export
 from arm.training.job import TrainingJob
 from arm.training.resumable import fit
 from arm.training.scratch import save_new_model
+from arm.training.sft_trainer import SharingSFTTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def train_sft(job: TrainingJob) -> dict[str, Any]:
     limit = length_limit(config.max_length, AutoConfig.from_pretrained(start))
     examples, dropped = tokenize(rows, renderer, limit)
     validation = tokenize(held_out, renderer, limit, every_format=False)[0]
-    trainer = SFTTrainer(
+    trainer = SharingSFTTrainer(
         start,
         args=config,
         train_dataset=Dataset.from_list(examples),

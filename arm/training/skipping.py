@@ -1,10 +1,9 @@
-"""A speed-up: tokens with no advantage get no pass, where that cannot change the gradient."""
+"""A speed-up: rollouts with no advantage get no pass, where that cannot change the gradient."""
 
 import re
 from dataclasses import fields
 from typing import Any
 
-import torch
 from transformers import TrainingArguments
 from trl import GRPOConfig, GRPOTrainer
 
@@ -44,8 +43,3 @@ def only_advantages_matter(trainer: Any) -> bool:
 def unknown_keys(config: GRPOConfig) -> set[str]:
     own = {key.name for key in fields(config)} - {key.name for key in fields(TrainingArguments)}
     return {key for key in own - _OTHER_TERMS.keys() if not _HARMLESS.fullmatch(key)}
-
-
-def moving_prefix(advantages_bt: torch.Tensor) -> torch.Tensor:
-    """(rows, tokens): true up to the last token of a row that has an advantage."""
-    return (advantages_bt != 0).flip(1).cumsum(dim=1).flip(1) > 0

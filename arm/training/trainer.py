@@ -1,6 +1,6 @@
 """TRL's GRPOTrainer, with the credit given by an objective.
 
-The loss, the ranks and vLLM are TRL's. Four private methods are overridden, and
+The loss, the ranks and vLLM are TRL's. Five private methods are overridden, and
 tests/training/test_trl_contract.py fails when TRL changes one of them.
 """
 
@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from transformers import set_seed
+from transformers.trainer_utils import get_last_checkpoint
 from trl import GRPOTrainer
 
 from arm.config.formats import format_set
@@ -27,8 +28,10 @@ from arm.method.objectives.base import Group, Objective, Rollout, cosine_decay
 from arm.models.chat import Renderer
 from arm.models.saved import save_formats, saved_formats
 from arm.tasks.messages import question_text
-from arm.training import padding, ranks, rollouts, skipping
+from arm.training import padding, ranks, rollouts, sharing, skipping
+from arm.training.choice import Choice
 from arm.training.health import Health
+from arm.training.labels import Labels
 from arm.training.reward import (
     correctness_reward,
     format_metrics,
@@ -83,6 +86,12 @@ class AdaGRPOTrainer(GRPOTrainer):
             self.renderer.encode(format.prefill) if format else []
             for format in forced_formats(objective, formats, self.num_generations)
         ]
+        self.choice = Choice(formats, self.renderer, objective.replays, decay)
+        self.add_callback(self.choice)
+        self._shares = sharing.can_share(self.model, self.args)
+        self._skips = skipping.only_advantages_matter(self)
+        self._unshuffled: dict[str, Any] | None = None
+        self._awaits_credit = False
         self._tag_logprobs: list[float | None] = []
         self._health, self._unlogged_tokens = Health(), 0
         self.last_replies: list[tuple[str, bool]] = []  # of this rank, and whether each was cut off
@@ -95,6 +104,12 @@ class AdaGRPOTrainer(GRPOTrainer):
                     "A sequence-level importance ratio shrinks with length, which is a hidden "
                     "penalty on Long CoT. Set vllm_importance_sampling_mode='token_truncate'."
                 )
+
+    def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        folder = resume_from_checkpoint
+        if folder := get_last_checkpoint(self.args.output_dir) if folder is True else folder:
+            self.choice.labels = Labels.load(Path(folder))
+        return super().train(resume_from_checkpoint, *arguments, **keywords)
 
     @property
     def progress(self) -> float:
@@ -157,6 +172,7 @@ class AdaGRPOTrainer(GRPOTrainer):
         tags = self._tags(len(prompt_ids))
         logprobs = zip(tags, rollouts.tag_logprobs(self, prompt_ids, tags), strict=True)
         self._tag_logprobs = [logprob if tag else None for tag, logprob in logprobs]
+        self._awaits_credit = True
         return rollouts.prefilled(generate, prompt_ids, tags)
 
     def _correct(self, rows: Sequence[Any], texts: list[str]) -> list[float]:
@@ -183,7 +199,7 @@ class AdaGRPOTrainer(GRPOTrainer):
                 reward=math.nan,
                 correct=correct[row],
                 truncated=replies[row][-1] not in self.eos_token_ids,
-                tag_logprob=self._tag_logprobs[row] if self._forcing else None,
+                tag_logprob=self._tag_logprobs[row] if self._tag_logprobs else None,
             )
             for row, parsed in enumerate(map(self.formats.parse, texts))
         ]
@@ -197,6 +213,7 @@ class AdaGRPOTrainer(GRPOTrainer):
         graded = raw_bf[first : first + len(inputs), 0].tolist()  # if the reward is our grader
         correct = self._correct(inputs, texts) if self._has_own_reward else graded
         mine = self._read(completion_ids_list, texts, correct)
+        self._tag_logprobs = []
         self.last_replies = [(text, r.truncated) for text, r in zip(texts, mine, strict=True)]
         found = gather_object(mine)
         questions = gather_object(list(map(question_text, prompts)))
@@ -210,11 +227,13 @@ class AdaGRPOTrainer(GRPOTrainer):
             Group(found[start : start + size], self.formats.names, self.progress, questions[start])
             for start in range(0, len(found), size)
         ]
+        self._groups = groups
         self._credit = credit(self.objective if training else Objective(), groups)
         self._report(found, raw)
         if training:
             self._health.observe(groups, self._credit)
-            self._unlogged_tokens += sum(rollout.tokens for rollout in found)
+            self.last_batch_tokens = sum(rollout.tokens for rollout in found)
+            self._unlogged_tokens += self.last_batch_tokens
         return rewards_bf * rewards_bf.new_tensor(self._credit.weights)[:, None]
 
     def _report(self, found: list[Rollout], raw_rewards: list[float]) -> None:
@@ -230,8 +249,9 @@ class AdaGRPOTrainer(GRPOTrainer):
             logger.warning("Every rollout was cut off. Raise `max_completion_length`.")
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
-        """Use our advantages, and mask the tokens that cannot move the weights."""
+        """Use our advantages, keep the labels, and mask the rows that cannot move the weights."""
         batch = super()._generate_and_score_completions(inputs)
+        self._awaits_credit = False
         first, tensor = self.args.process_index * len(inputs), batch["advantages"].new_tensor
         ours = slice(first, first + len(inputs))
 
@@ -241,13 +261,46 @@ class AdaGRPOTrainer(GRPOTrainer):
             # TRL's differ only in float32 residue, which it inflates in a group of equal rewards.
             batch["advantages"] = tensor(self._credit.advantages[ours])
             self._logs["advantages"].extend(self._credit.advantages)
-        if self._forcing and not self._credit.standard:
-            batch["tag_advantages"] = tensor(self._credit.tag_advantages[ours])
-            batch["tag_lengths"] = tensor(list(map(len, self._tags(len(inputs)))))
-        if self.model.training and skipping.only_advantages_matter(self):
-            moving = skipping.moving_prefix(_token_advantages(batch))
-            batch["completion_mask"] = batch["completion_mask"] * moving
+        if not self.model.training:
+            return batch
+        if any(self._credit.utilities):
+            self._keep_labels(batch)
+            self._leave_openings_to_the_choice(batch)
+        if self._skips:
+            batch["completion_mask"] = (
+                batch["completion_mask"] * batch["advantages"].bool()[:, None]
+            )
+        if self._shares and sharing.ignores_layout(self) and "pixel_values" not in batch:
+            batch["row"] = torch.arange(len(inputs), device=self.accelerator.device)
+            self._unshuffled = batch
         return batch
+
+    def _keep_labels(self, batch: dict[str, Any]) -> None:
+        padded = zip(batch["prompt_ids"].cpu(), batch["prompt_mask"].bool().cpu(), strict=True)
+        prompts = gather_object([ids[real].tolist() for ids, real in padded])
+        texts, size = gather_object([text for text, _ in self.last_replies]), self.num_generations
+        for index, utilities in enumerate(self._credit.utilities):
+            if utilities:
+                own = texts[index * size : (index + 1) * size]
+                self.choice.labels.add(prompts[index * size], self._groups[index], utilities, own)
+
+    def _leave_openings_to_the_choice(self, batch: dict[str, Any]) -> None:
+        """The model did not sample them, so TRL's loss takes them as it takes a tool's output."""
+        mask = batch["completion_mask"]
+        lengths = mask.new_tensor([[len(tag)] for tag in self._tags(len(mask))])
+        sampled = torch.arange(mask.shape[1], device=mask.device) >= lengths
+        batch["tool_mask"] = batch.get("tool_mask", torch.ones_like(mask)) * sampled
+        trained = (mask * batch["tool_mask"]).sum()
+        batch["num_items_in_batch"] = self.accelerator.gather(trained).sum()
+
+    def _prepare_inputs(self, generation_batch: Any) -> Any:
+        inputs = super()._prepare_inputs(generation_batch)
+        if self._unshuffled is None:
+            return inputs
+        parts: list[Any] = self._buffered_inputs  # type: ignore[has-type]
+        self._buffered_inputs = sharing.regrouped(self._unshuffled, parts, self.args)
+        self._unshuffled = None
+        return self._buffered_inputs[self._step % len(parts)]
 
     def _get_per_token_logps_and_entropies(
         self,
@@ -258,10 +311,18 @@ class AdaGRPOTrainer(GRPOTrainer):
         batch_size: int | None = None,
         **keywords: Any,
     ) -> Any:
-        """Spend no pass on padding or masked rows, be it of the policy or of the reference."""
-        score = partial(super()._get_per_token_logps_and_entropies, model, **keywords)
-        if any(value is not None and not isinstance(value, bool) for value in keywords.values()):
-            # Images and top-k sets come row for row with the batch, so it must stay as it is.
+        """Spend nothing on padding, masked rows or a prompt's copies, in any model's pass."""
+        if self._awaits_credit and self._skips and not self.objective.train_text:
+            # The old policy's, of which no loss will make use
+            return input_ids.new_zeros(len(input_ids), logits_to_keep).float(), None, None
+        score = partial(
+            super()._get_per_token_logps_and_entropies,
+            sharing.Shared(model) if self._shares else model,
+            **keywords,
+        )
+        # Images and top-k sets come row for row with the batch, so it must stay as it is.
+        as_it_is = any(not isinstance(value, bool | None) for value in keywords.values())
+        if self._shares or as_it_is:
             return score(input_ids, attention_mask, logits_to_keep, batch_size)
         return padding.score_tightly(
             score,
@@ -273,9 +334,11 @@ class AdaGRPOTrainer(GRPOTrainer):
         )
 
     def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
-        if "tag_advantages" in inputs:  # made here, since TRL would not trim a per-token tensor
-            inputs = inputs | {"advantages": _token_advantages(inputs)}
-        return super().compute_loss(model, inputs, *arguments, **keywords)
+        loss = super().compute_loss(model, inputs, *arguments, **keywords)
+        if not (self.choice.labels and self.model.training):
+            return loss
+        score = partial(rollouts.continuation_logps, self, model)
+        return loss + self.choice.loss(score, self.args, self.state, self._step)
 
     def log(self, logs: dict[str, float], *arguments: Any, **keywords: Any) -> None:
         if "loss" in logs:
@@ -286,13 +349,3 @@ class AdaGRPOTrainer(GRPOTrainer):
         super().save_model(output_dir, *arguments, **keywords)
         if self.args.should_save:
             save_formats(self.formats, Path(output_dir or self.args.output_dir))
-
-
-def _token_advantages(batch: dict[str, torch.Tensor]) -> torch.Tensor:
-    """(rows, tokens): a forced tag has one advantage, and the text after it another."""
-    advantages = batch["advantages"][:, None].expand_as(batch["completion_ids"])
-    if "tag_advantages" not in batch:
-        return advantages
-    positions = torch.arange(advantages.shape[1], device=advantages.device)
-    in_tag = positions < batch["tag_lengths"][:, None]
-    return torch.where(in_tag, batch["tag_advantages"][:, None], advantages)

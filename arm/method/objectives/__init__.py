@@ -45,18 +45,20 @@ def forced_formats(objective: Objective, formats: FormatSet, size: int) -> list[
 
 @dataclass(frozen=True)
 class Credit:
-    """What an objective gives a batch, one entry a rollout."""
+    """What an objective gives a batch."""
 
-    weights: list[float]
-    advantages: list[float]
-    tag_advantages: list[float]
+    weights: list[float]  # for each rollout
+    advantages: list[float]  # likewise
+    utilities: list[list[float] | None]  # for each group, of each format
     standard: bool  # the advantages are GRPO's, of the weighted rewards
 
 
 def credit(objective: Objective, groups: Sequence[Group]) -> Credit:
-    weights, advantages, tag_advantages, standard = [], [], [], True
+    weights, advantages, standard = [], [], True
+    utilities: list[list[float] | None] = []
     for group in groups:
-        size, own = len(group.rollouts), objective.advantages(group)
+        size = len(group.rollouts)
+        own = objective.advantages(group) if objective.train_text else [0.0] * size
         weights += _each(objective, "weights", objective.weights(group), size)
         if own is None:
             weighted = zip(weights[-size:], group.rollouts, strict=True)
@@ -65,11 +67,11 @@ def credit(objective: Objective, groups: Sequence[Group]) -> Credit:
             standard = False
             given = _each(objective, "advantages", own, size)
             advantages += [0.0 if math.isnan(advantage) else advantage for advantage in given]
-        for_tags = objective.tag_advantages(group)
-        standard &= for_tags is None
-        for_tags = advantages[-size:] if for_tags is None else for_tags
-        tag_advantages += _each(objective, "tag_advantages", for_tags, size)
-    return Credit(weights, advantages, tag_advantages, standard)
+        worth = objective.utilities(group)
+        utilities.append(
+            None if worth is None else _each(objective, "utilities", worth, len(group.formats))
+        )
+    return Credit(weights, advantages, utilities, standard)
 
 
 def _imported(path: str) -> type[Objective]:
@@ -87,5 +89,5 @@ def _imported(path: str) -> type[Objective]:
 def _each(objective: Objective, method: str, values: Iterable[Any], size: int) -> list[Any]:
     if len(listed := list(values)) != size:
         culprit = f"{type(objective).__name__}.{method}"
-        raise UserError(f"{culprit} gave {len(listed)} values for a group of {size}.")
+        raise UserError(f"{culprit} gave {len(listed)} values, where {size} are needed.")
     return listed

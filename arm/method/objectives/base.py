@@ -29,7 +29,10 @@ class Group:
 
 
 class Objective:
-    """GRPO. Another objective overrides some of these; each gives one entry a rollout."""
+    """GRPO. Another objective overrides some of these; most give one entry a rollout."""
+
+    replays: int = 4  # how many updates each label of `utilities` takes part in
+    train_text: bool = True  # by the advantages
 
     def forced(self, formats: Sequence[str], size: int) -> Sequence[str | None]:
         """The format that each rollout must open with. None leaves it to the model."""
@@ -43,8 +46,10 @@ class Objective:
         """None compares the weighted rewards within the group, as GRPO does."""
         return None
 
-    def tag_advantages(self, group: Group) -> Sequence[float] | None:
-        """Of the tokens of a forced opening. None gives them the advantage of the rest."""
+    def utilities(self, group: Group) -> Sequence[float] | None:
+        """What each format is worth on this question, or NaN: a label, on which the choice is
+        trained. With None, a forced opening has the advantage of the text after it.
+        """
         return None
 
 

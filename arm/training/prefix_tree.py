@@ -1,0 +1,145 @@
+"""Rows that begin alike, as one sequence in which each distinct beginning stands once.
+
+With a system prompt s, questions p and q, and replies a, b and c:
+
+    s s p a a
+    s s p b        tokens     s s p a a b q c
+    s s q c        positions  0 1 2 3 4 3 2 3
+
+Every layer but attention treats tokens one by one, so it can run on that sequence as it is. For
+attention, the tokens that a row added (its branch) are the queries, and the whole row is the keys.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.utils.rnn import pad_sequence
+
+# Not cuDNN's, which builds a graph for every new shape.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Branches of like length, which attend in one call. Padding repeats a row's last node."""
+
+    queries: torch.Tensor  # (branches, longest branch), of nodes
+    keys: torch.Tensor  # (branches, longest row), of nodes
+
+
+class PrefixTree:
+    """A node is an index into `tokens`. `nodes` has the shape of `ids`, and 0 under its padding."""
+
+    def __init__(self, ids: torch.Tensor, mask: torch.Tensor) -> None:
+        rows = [row[real].tolist() for row, real in zip(ids.cpu(), mask.cpu(), strict=True)]
+        tokens: list[int] = []
+        positions: list[int] = []
+        paths: list[list[int]] = [[] for _ in rows]
+        alike = defaultdict(list)
+        # In sorted order, no earlier row shares more with a row than the one just before it.
+        order = sorted(range(len(rows)), key=rows.__getitem__)
+        for before, row in zip([None, *order], order, strict=False):
+            stem = [] if before is None else paths[before][: _common(rows[before], rows[row])]
+            added = len(rows[row]) - len(stem)
+            paths[row] = [*stem, *range(len(tokens), len(tokens) + added)]
+            tokens += rows[row][len(stem) :]
+            positions += range(len(stem), len(rows[row]))
+            if added:
+                alike[added.bit_length()].append((paths[row][len(stem) :], paths[row]))
+
+        self.tokens, self.positions = ids.new_tensor(tokens), ids.new_tensor(positions)
+        self.nodes = torch.zeros_like(ids).masked_scatter(mask, ids.new_tensor([*chain(*paths)]))
+        self.blocks = [
+            Block(*(_padded(nodes).to(ids.device) for nodes in zip(*branches, strict=True)))
+            for branches in alike.values()
+        ]
+
+    def attention_mask(self, window: int | None = None) -> torch.Tensor:
+        """For a model that attends by torch's `scaled_dot_product_attention`."""
+        # transformers hands a mask of four dimensions on unread. NaN spoils any other use of it.
+        mask = torch.full((1, 1, 1, 1), torch.nan, device=self.tokens.device).as_subclass(_TreeMask)
+        mask.attend = _TreeAttention(self, window)
+        return mask
+
+
+class _TreeMask(torch.Tensor):
+    """Takes over the attention that it is passed to, as torch's own `CausalBias` does.
+
+    A plain mask would cost the square of the whole sequence, in time and in memory.
+    """
+
+    attend: Callable[..., torch.Tensor]
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is scaled_dot_product_attention:
+            return kwargs.pop("attn_mask").attend(*args, **kwargs)
+        result = super().__torch_function__(func, types, args, kwargs)
+        if isinstance(result, cls) and isinstance(args[0], cls):  # as checkpointing detaches it
+            result.attend = args[0].attend
+        return result
+
+
+class _TreeAttention:
+    def __init__(self, tree: PrefixTree, window: int | None) -> None:
+        self.blocks = tree.blocks
+        self.queries = torch.cat([block.queries.flatten() for block in tree.blocks])
+        self.keys = torch.cat([block.keys.flatten() for block in tree.blocks])
+        slots = torch.arange(len(self.queries), device=self.queries.device)
+        self.slot_of_node = torch.zeros_like(tree.tokens).scatter_reduce(
+            0, self.queries, slots, "amin", include_self=False
+        )
+        self.biases = [_bias(tree.positions, block, window) for block in tree.blocks]
+
+    def __call__(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **options: Any
+    ) -> torch.Tensor:
+        """Each is (1, heads, nodes, size), as the result is."""
+        self.biases = [bias.to(query.dtype) for bias in self.biases]  # once, for all layers
+        by_block = zip(
+            _spread(query, self.queries, [block.queries.shape for block in self.blocks]),
+            _spread(key, self.keys, [block.keys.shape for block in self.blocks]),
+            _spread(value, self.keys, [block.keys.shape for block in self.blocks]),
+            self.biases,
+            strict=True,
+        )
+        with sdpa_kernel(_KERNELS):
+            outputs = [scaled_dot_product_attention(*block, **options) for block in by_block]
+        slots = torch.cat([output.transpose(1, 2).flatten(0, 1) for output in outputs])
+        return slots.index_select(0, self.slot_of_node).transpose(0, 1)[None]
+
+
+def _spread(
+    states: torch.Tensor, nodes: torch.Tensor, shapes: list[torch.Size]
+) -> list[torch.Tensor]:
+    """From (1, heads, nodes, size) to each block's (branches, heads, tokens, size)."""
+    parts = states[0].transpose(0, 1).index_select(0, nodes).split([s.numel() for s in shapes])
+    return [
+        part.unflatten(0, shape).transpose(1, 2) for part, shape in zip(parts, shapes, strict=True)
+    ]
+
+
+def _bias(positions: torch.Tensor, block: Block, window: int | None) -> torch.Tensor:
+    """(branches, 1, queries, keys): 0 where a query sees a key, and minus infinity elsewhere."""
+    of_queries = positions[block.queries][:, None, :, None]
+    of_keys = torch.arange(block.keys.shape[1], device=positions.device)
+    hidden = of_keys > of_queries
+    if window:
+        hidden |= of_keys <= of_queries - window
+    return torch.where(hidden, -torch.inf, 0.0)
+
+
+def _common(first: list[int], second: list[int]) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
+
+
+def _padded(rows: Sequence[list[int]]) -> torch.Tensor:
+    padded = pad_sequence(list(map(torch.tensor, rows)), batch_first=True)
+    return padded.cummax(dim=1).values  # nodes rise along a row

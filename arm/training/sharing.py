@@ -1,0 +1,160 @@
+"""A speed-up: each prompt is computed once in a pass, however many rows begin with it.
+
+TRL's trainers call `model(input_ids, attention_mask, labels, fused_lm_head=True)`. `Shared` answers
+that call with the same figures, from a pass over the rows' prefix tree. So the model sees no
+padding either, and its head sees only the tokens that have a label.
+"""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from accelerate.utils import extract_model_from_parallel
+from peft import PeftModel
+from trl.trainer.utils import permute_sequence_dict, split_tensor_dict
+
+from arm.models import decoding
+from arm.training.prefix_tree import PrefixTree
+
+logger = logging.getLogger(__name__)
+
+NO_LABEL = -100
+# With any other input, such as an image or packed rows, the call goes to the model as it is.
+_REQUIRED = {"input_ids", "attention_mask", "labels", "fused_lm_head"}
+_OPTIONAL = {"use_cache", "output_router_logits"}
+
+
+def can_share(model: Any, args: Any) -> bool:
+    """Says why not, where it cannot."""
+    obstacle = next(_obstacles(model, args), None)
+    if obstacle and args.process_index == 0:
+        logger.warning("Each row computes its own prompt, which is slower: %s.", obstacle)
+    return obstacle is None
+
+
+def _obstacles(model: Any, args: Any) -> Iterator[str]:
+    config, plain = model.config.get_text_config(), _plain(model)
+    if decoding.is_recurrent(config) or not decoding.supports(config):
+        yield "the model has layers other than full or sliding attention"
+    if not plain.is_backend_compatible():  # transformers' promise that rows may be packed
+        yield "the model has attention code of its own"
+    if config._attn_implementation != "sdpa":
+        yield f"`attn_implementation` is {config._attn_implementation}, and sharing needs sdpa"
+    if isinstance(model, PeftModel) and model.active_peft_config.is_prompt_learning:
+        yield "the adapter adds tokens"
+    if args.torch_compile:
+        yield "`torch_compile` needs shapes that repeat"
+    if args.n_gpu > 1 or args.parallelism_config:
+        yield "a batch or a row is divided among devices"
+
+
+class Shared:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def __call__(self, **inputs: Any) -> Any:
+        if not _REQUIRED <= inputs.keys() <= _REQUIRED | _OPTIONAL:
+            return self.model(**inputs)
+        mask, labels = inputs["attention_mask"].bool(), inputs["labels"][:, 1:]
+        labelled = labels != NO_LABEL
+        # With nothing to learn from, a rank still runs a pass: the others wait for its gradient.
+        scored = labelled if labelled.any() else _first_of(mask[:, :-1])
+        if not inputs.get("output_router_logits"):  # the experts' balance counts every token
+            mask = mask & scored.any(dim=1, keepdim=True)
+        tree = PrefixTree(inputs["input_ids"], mask)
+
+        pairs = torch.stack([tree.nodes[:, :-1][scored], labels[scored].clamp(min=0)])
+        (predictors, targets), pair_of_label = _distinct_columns(pairs)
+        with _running_on(tree, predictors, _plain(self.model).base_model):
+            output = self.model(**inputs, shift_labels=targets[None])
+
+        def in_rows(values: torch.Tensor) -> torch.Tensor:
+            rows = values.new_zeros(labels.shape).masked_scatter(scored, values[0, pair_of_label])
+            return rows.masked_fill(~labelled, 0)
+
+        per_token = {key: in_rows(values) for key, values in output.items() if values.dim() == 2}
+        return type(output)(aux_loss=output.aux_loss, **per_token)
+
+
+def regrouped(
+    whole: dict[str, Any], micro_batches: list[dict[str, Any]], args: Any
+) -> list[dict[str, Any]]:
+    """TRL's micro-batches, with a question's rows together. No row moves to another update.
+
+    `whole` is the batch before TRL shuffled it, and each part has its indices in that as `row`.
+    """
+    window = math.gcd(args.steps_per_generation, args.gradient_accumulation_steps)
+    rows_wmr = torch.stack([part["row"] for part in micro_batches]).unflatten(0, (-1, window))
+    rows_wmr = rows_wmr.flatten(1).sort().values.view_as(rows_wmr)
+    # The light ones first, as TRL has them, since ranks wait for each other at every pass.
+    tokens_wm = whole["completion_mask"].sum(dim=1)[rows_wmr].sum(dim=2)
+    rows_wmr = rows_wmr.take_along_dim(tokens_wm.argsort(stable=True)[:, :, None], dim=1)
+    ordered = permute_sequence_dict(whole, rows_wmr.flatten().cpu())
+    return list(split_tensor_dict(ordered, len(micro_batches)))
+
+
+def ignores_layout(trainer: Any) -> bool:
+    """Whether an update's loss is the same, whichever of its rows meet in a micro-batch."""
+    by_micro_batch = (
+        trainer.loss_type == "bnpo"
+        or trainer.entropy_coef
+        or trainer.use_adaptive_entropy
+        or trainer.top_entropy_quantile < 1
+        or trainer.aux_loss_enabled
+    )
+    return not by_micro_batch
+
+
+@contextmanager
+def _running_on(tree: PrefixTree, predictors: torch.Tensor, backbone: Any) -> Iterator[None]:
+    """The backbone reads the tree in place of its input, and gives the states of `predictors`."""
+
+    def before(_: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        return arguments, keywords | {
+            "input_ids": tree.tokens[None],
+            "position_ids": tree.positions[None],
+            "attention_mask": _masks(tree, backbone.config.get_text_config()),
+        }
+
+    def after(_: Any, arguments: Any, output: Any) -> None:
+        output.last_hidden_state = output.last_hidden_state[:, predictors]
+        if getattr(output, "router_logits", None):
+            output.router_logits = tuple(of[tree.nodes.flatten()] for of in output.router_logits)
+
+    with (
+        backbone.register_forward_pre_hook(before, with_kwargs=True),
+        backbone.register_forward_hook(after),
+    ):
+        yield
+
+
+def _masks(tree: PrefixTree, config: Any) -> Any:
+    """A model with several kinds of layer takes a mask for each."""
+    window, kinds = getattr(config, "sliding_window", None), set(decoding.layer_kinds(config))
+    if kinds == {"full_attention"}:
+        return tree.attention_mask()
+    if len(kinds) < 2:
+        return tree.attention_mask(window)
+    return {
+        "full_attention": tree.attention_mask(),
+        "sliding_attention": tree.attention_mask(window),
+    }
+
+
+def _plain(model: Any) -> Any:
+    model = extract_model_from_parallel(model)
+    return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def _first_of(mask: torch.Tensor) -> torch.Tensor:
+    return mask & (mask.flatten().cumsum(dim=0) == 1).view_as(mask)
+
+
+def _distinct_columns(pairs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """`pairs.unique(dim=1, return_inverse=True)`, which is slow on a CPU."""
+    base = pairs[1].max() + 1
+    distinct, inverse = (pairs[0] * base + pairs[1]).unique(return_inverse=True)
+    return torch.stack([distinct // base, distinct % base]), inverse

@@ -1,0 +1,22 @@
+"""Ends RL when its rollouts have cost a given number of tokens."""
+
+from typing import Any
+
+from transformers import TrainerCallback
+
+
+class TokenBudget(TrainerCallback):
+    """Moves the last step, so that decay, validation, saving and the learning rate follow it."""
+
+    def __init__(self, trainer: Any, tokens: int) -> None:
+        self.trainer, self.tokens = trainer, tokens
+
+    def on_optimizer_step(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        passes = args.steps_per_generation * args.num_iterations
+        accumulated, spent = args.gradient_accumulation_steps, self.trainer.rollout_tokens
+        sampled = -(-(state.global_step + 1) * accumulated // passes)
+        affordable = sampled + max(0, self.tokens - spent) // self.trainer.last_batch_tokens
+        state.max_steps = min(args.max_steps, -(-affordable * passes // accumulated))
+        # The schedule was laid out over `args.max_steps`, so it is read in longer strides.
+        schedule = getattr(parts["lr_scheduler"], "scheduler", parts["lr_scheduler"])
+        schedule.last_epoch = (state.global_step + 1) * args.max_steps // state.max_steps - 1
