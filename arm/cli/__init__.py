@@ -84,9 +84,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         _OVERRIDES,
     )
     sweep.add_argument("recipe", metavar="RECIPE", help="a name from `arm recipes`, or a YAML file")
-    sweep.add_argument(
-        "--vary", action="append", required=True, metavar="KEY=A,B", help="give it for each key"
-    )
+    sweep.add_argument("--vary", action="append", metavar="KEY=A,B", help="give it for each key")
+    sweep.add_argument("--cases", metavar="FILE", help="YAML: names, each with its own recipe keys")
     sweep.add_argument("--workers", type=_positive, metavar="N", help="runs at a time (1)")
     _add_run_flags(sweep)
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -77,10 +77,16 @@ def _run_recipe(
 
 
 def _sweep(
-    overrides: Arguments, recipe: str, vary: list[str], output_dir: str | None = None, **flags: Any
+    overrides: Arguments,
+    recipe: str,
+    vary: Sequence[str] = (),
+    output_dir: str | None = None,
+    **flags: Any,
 ) -> None:
     from arm.run.sweep import sweep
 
+    if not (vary or flags.get("cases")):
+        raise UserError("Give --vary KEY=A,B, or --cases FILE.")
     varied: dict[str, list[Any]] = {}
     for given in vary:
         key, equals, values = (part.strip() for part in given.partition("="))
@@ -119,10 +125,11 @@ def _score(file: str, output_dir: str | None = None, overwrite: bool = False, **
 
 
 def _show(results: list[Result], folder: Path) -> None:
-    from arm.evaluation.output import warn_of_invalid_replies
+    from arm.evaluation.output import print_verdict, warn_of_invalid_replies
     from arm.evaluation.table import results_table
 
     print(results_table(results))
+    print_verdict(folder)
     logger.info("Report: %s", folder / "report.html")
     warn_of_invalid_replies(folder)
 

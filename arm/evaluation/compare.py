@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from arm.errors import UserError
+from arm.evaluation import intervals
 from arm.evaluation.metrics import Mean
 from arm.evaluation.samples import (
     Setting,
@@ -22,7 +23,6 @@ from arm.store.rows import Sample
 
 logger = logging.getLogger(__name__)
 
-_Z_95 = 1.96
 _FEW_QUESTIONS = 30
 _POOLED = "all"
 _Pairs = dict[str, Mean]
@@ -119,7 +119,6 @@ def _add(means: _Pairs, reference: list[Sample], samples: list[Sample]) -> None:
 
 def _summary(means: _Pairs) -> dict[str, Any]:
     difference = means["difference"]
-    margin = _Z_95 * difference.stderr
     counted = means["tokens"].count == difference.count
     before, after = means["baseline_tokens"].mean, means["tokens"].mean
     return {
@@ -127,7 +126,9 @@ def _summary(means: _Pairs) -> dict[str, Any]:
         "baseline_accuracy": means["baseline_accuracy"].mean,
         "accuracy": means["accuracy"].mean,
         "difference": difference.mean,
-        "interval": [max(-1, difference.mean - margin), min(1, difference.mean + margin)],
+        "interval": [
+            *intervals.of_difference(difference.mean, difference.stderr, difference.count)
+        ],
         "baseline_tokens": before if counted else None,
         "tokens": after if counted else None,
         "tokens_saved": 1 - after / before if counted and before else None,

@@ -1,9 +1,11 @@
 """An evaluation's folder: its settings, samples, results and report."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
 from arm.errors import UserError
+from arm.evaluation import verdict
 from arm.evaluation.metrics import mean_over_tasks, summarise
 from arm.evaluation.report import write_report
 from arm.evaluation.samples import (
@@ -21,6 +23,7 @@ from arm.method.formats import PAPER, FormatSet
 from arm.store.files import changed_keys, read_json, write_json
 from arm.store.rows import Result
 from arm.store.run_folder import RunFolder
+from arm.tables import printable
 
 _REPORT = "report.html"
 
@@ -47,9 +50,16 @@ def write_results(
     folder: Path, model: str, formats: FormatSet, lenient: bool, curves: Path | None = None
 ) -> list[Result]:
     results = summarise(stored_samples(folder), model, formats, lenient)
-    write_report(folder / _REPORT, results, stored_samples(folder), curves)
-    write_json(folder / RESULTS, {"results": results})
+    lines = verdict.of_evaluation(results, stored_samples(folder))
+    write_report(folder / _REPORT, lines, results, stored_samples(folder), curves)
+    write_json(folder / RESULTS, {"verdict": lines, "results": results})
     return results
+
+
+def print_verdict(folder: Path) -> None:
+    """Results of release 1 have none."""
+    if lines := read_json(folder / RESULTS).get("verdict"):
+        print("", *(textwrap.fill(printable(line), 100) for line in lines), sep="\n")
 
 
 def warn_of_invalid_replies(folder: Path) -> None:
@@ -67,5 +77,6 @@ def print_run(folder: RunFolder) -> None:
         if (found / RESULTS).exists():
             results = stored_results(found)
             print(f"\n{title}: {results[0]['model']}\n{results_table(results)}")
+    print_verdict(folder.evaluation)
     print(f"\nReport: {folder.evaluation / _REPORT}")
     warn_of_invalid_replies(folder.evaluation)

@@ -12,7 +12,9 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
+from arm.evaluation import intervals
 from arm.evaluation.metrics import mean_over_tasks
 from arm.method.formats import PAPER
 from arm.store.rows import Result
@@ -65,10 +67,11 @@ def accuracy_against_tokens(results: list[Result]) -> str | None:
         axes.plot(*zip(*budgets, strict=True), ".-", color="#444444", label="token budgets")
     for point in points:
         if not point["token_budget"]:
+            ends = intervals.of_accuracy(point["accuracy"], point["stderr"], point["n"])
             axes.errorbar(
                 point["tokens_per_sample"] or 0,
                 100 * point["accuracy"],
-                100 * point["stderr"],
+                [[100 * abs(end - point["accuracy"])] for end in ends],
                 fmt="o" if point["mode"] in formats else "D",
                 markersize=8,
                 color=(_MODE_COLOURS | formats).get(point["mode"], "#888888"),
@@ -154,14 +157,35 @@ def ranges(points: Mapping[str, tuple[_Range, _Range]]) -> str | None:
     figure = Figure(figsize=(7.5, 3.8 + 0.2 * len(points)), layout="constrained")
     axes = figure.subplots()
     for (label, (x, y)), marker in zip(points.items(), cycle("oDs^vP*")):
-        x_error, y_error = (
-            [[max(0, mean - low)], [max(0, high - mean)]] for low, mean, high in (x, y)
-        )
-        axes.errorbar(x[1], y[1], y_error, x_error, fmt=marker, markersize=8, label=label)
+        axes.errorbar(x[1], y[1], _bars([y]), _bars([x]), fmt=marker, markersize=8, label=label)
     axes.set(xlabel="tokens a reply", ylabel="accuracy (%)", xlim=(0, None))
     axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center")
     return as_svg(figure)
+
+
+@matplotlib.rc_context(STYLE)
+def against_rollout_tokens(lines: Mapping[str, list[tuple[float, _Range, _Range]]]) -> str | None:
+    """Each point of a line is rollout tokens, accuracy, and the tokens of a reply."""
+    if not 0 < len(lines) <= _MOST_BARS:
+        return None
+    figure = Figure(figsize=(9, 3.6 + 0.2 * math.ceil(len(lines) / 2)), layout="constrained")
+    panels = figure.subplots(1, 2, sharex=True)
+    for (label, points), marker in zip(lines.items(), cycle("oDs^vP*")):
+        spent, *figures = zip(*sorted(points), strict=True)
+        for axes, ys in zip(panels, figures, strict=True):
+            axes.errorbar(spent, [y[1] for y in ys], _bars(ys), marker=marker, label=label)
+    for axes, name in zip(panels, ("accuracy (%)", "tokens a reply"), strict=True):
+        axes.set(xlabel="rollout tokens spent", ylabel=name, xlim=(0, None))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.25)
+    columns = 5 if max(map(len, lines)) < 20 else 1
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=columns)
+    return as_svg(figure)
+
+
+def _bars(ranges: Sequence[_Range]) -> list[list[float]]:
+    return [[abs(found[end] - found[1]) for found in ranges] for end in (0, 2)]
 
 
 @matplotlib.rc_context(STYLE)

@@ -15,7 +15,11 @@ _MOST_EXAMPLES = 48
 
 
 def write_report(
-    path: Path, results: list[Result], samples: Iterable[Sample], curves: Path | None
+    path: Path,
+    verdict: list[str],
+    results: list[Result],
+    samples: Iterable[Sample],
+    curves: Path | None,
 ) -> None:
     figures = {
         "Accuracy against tokens": plots.accuracy_against_tokens(results),
@@ -25,8 +29,9 @@ def write_report(
     write_page(
         path,
         title=results[0]["model"],
+        verdict=verdict,
         figures=figures,
-        note="± is the standard error over questions. Tokens are the mean for a question, every "
+        note="Intervals are over questions. Tokens are the mean for a question, every "
         "draft included. Means, in the plots too, weigh each task equally.",
         tables=[results_table(results)],
         lenient=results[0]["extraction"] == "lenient",

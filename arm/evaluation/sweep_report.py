@@ -8,14 +8,18 @@ from statistics import fmean
 from typing import Any, TypedDict
 
 from arm.errors import UserError
-from arm.evaluation import plots
+from arm.evaluation import plots, sweep_verdict
 from arm.evaluation.metrics import mean_over_tasks
 from arm.evaluation.report import write_page
 from arm.evaluation.samples import RESULTS, Setting, setting_label
+from arm.evaluation.verdict import Side
 from arm.store.files import read_json, read_jsonl, write_json
 from arm.store.rows import Result
 from arm.store.run_folder import RunFolder
 from arm.tables import Table
+
+CASE = "case"  # the varied key that holds the names of `--cases`
+_LENGTH_OF_RL = {"grpo.max_rollout_tokens", "grpo.max_steps", "grpo.num_train_epochs"}
 
 
 class Outcome(TypedDict):
@@ -64,20 +68,30 @@ def write_sweep(folder: Path, outcomes: list[Outcome]) -> Table:
     for outcome in outcomes:
         alike[shown(_without_seeds(outcome["values"]))].append(outcome)
     summaries = [summary for seeds in alike.values() for summary in _summaries(seeds)]
-    write_json(folder / RESULTS, {"results": summaries, "runs": outcomes})
-
     means = [summary for summary in summaries if summary["task"] == "mean"]
     by_task = [summary for summary in summaries if summary["task"] != "mean"]
+    leading = _leading(means)
+    ruling = sweep_verdict.rule(
+        [_side(label, summary) for label, summary in leading.items()],
+        {
+            label: (leading[label]["mode"], [_folder(run).evaluation for run in seeds])
+            for label, seeds in alike.items()
+        },
+    )
+    write_json(folder / RESULTS, {**ruling, "results": summaries, "runs": outcomes})
+
     table = Table.of([_row(summary) | _cost(summary) for summary in means])
     curves = {
-        label: [list(read_jsonl(RunFolder(Path(run["folder"])).grpo.metrics)) for run in seeds]
+        label: [list(read_jsonl(_folder(run).grpo.metrics)) for run in seeds]
         for label, seeds in alike.items()
     }
     write_page(
         folder / "report.html",
         title=f"Sweep of {', '.join(outcomes[0]['values'])}",
+        verdict=ruling["verdict"],
         figures={
             "Accuracy against tokens": _accuracy_against_tokens(means),
+            "What the rollouts bought": _against_rollout_tokens(leading.values()),
             "Formats during RL": plots.shares_side_by_side(curves),
         },
         note="Means over seeds, with their range. Tokens are those of one reply, every draft "
@@ -89,7 +103,26 @@ def write_sweep(folder: Path, outcomes: list[Outcome]) -> Table:
 
 
 def shown(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key}={_text(value)}" for key, value in values.items())
+    return ", ".join(
+        _text(value) if key == CASE else f"{key}={_text(value)}" for key, value in values.items()
+    )
+
+
+def _folder(run: Outcome) -> RunFolder:
+    return RunFolder(Path(run["folder"]))
+
+
+def _leading(means: list[Summary]) -> dict[str, Summary]:
+    """Each setting in adaptive mode, or else in its first."""
+    found: dict[str, Summary] = {}
+    for summary in sorted(means, key=lambda s: (bool(s["token_budget"]), s["mode"] != "adaptive")):
+        found.setdefault(shown(summary["values"]), summary)
+    return found
+
+
+def _side(label: str, summary: Summary) -> Side:
+    accuracy, tokens = summary["accuracy"], summary["tokens"]
+    return Side(label, accuracy["mean"] if accuracy else 0, tokens["mean"] if tokens else None)
 
 
 def _text(value: Any) -> str:
@@ -164,8 +197,20 @@ def _accuracy_against_tokens(means: list[Summary]) -> str | None:
         is_first = first_modes.setdefault(label, summary["mode"]) == summary["mode"]
         if x and y and (is_first or summary["token_budget"]):
             setting = setting_label(summary["mode"], summary["token_budget"])
-            points[f"{label} ({setting})".strip()] = (
-                (x["min"], x["mean"], x["max"]),
-                (100 * y["min"], 100 * y["mean"], 100 * y["max"]),
-            )
+            points[f"{label} ({setting})".strip()] = (_range(x), _range(y, 100))
     return plots.ranges(points)
+
+
+def _against_rollout_tokens(leading: Iterable[Summary]) -> str | None:
+    """A line joins the settings that differ only in how long RL ran."""
+    lines = defaultdict(list)
+    for summary in leading:
+        spent, accuracy, tokens = summary["rollout_tokens"], summary["accuracy"], summary["tokens"]
+        if spent and accuracy and tokens:
+            label = shown({k: v for k, v in summary["values"].items() if k not in _LENGTH_OF_RL})
+            lines[label or "RL"].append((spent["mean"], _range(accuracy, 100), _range(tokens)))
+    return plots.against_rollout_tokens(lines)
+
+
+def _range(spread: Spread, scale: float = 1) -> tuple[float, float, float]:
+    return scale * spread["min"], scale * spread["mean"], scale * spread["max"]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from arm.evaluation import intervals
 from arm.evaluation.metrics import mean_over_tasks
 from arm.evaluation.samples import setting_label
 from arm.method.formats import PAPER
@@ -23,7 +24,9 @@ def comparison_table(comparisons: list[dict[str, Any]]) -> Table:
 def _result_row(result: Result, k: int) -> dict[str, str]:
     accuracy = "accuracy % (lenient)" if result["extraction"] == "lenient" else "accuracy %"
     row = _setting(result)
-    row[accuracy] = f"{100 * result['accuracy']:.1f} ±{100 * result['stderr']:4.1f}"
+    low, high = intervals.of_accuracy(result["accuracy"], result["stderr"], result["n"])
+    row[accuracy] = f"{100 * result['accuracy']:.1f}"
+    row["95% interval"] = f"[{100 * low:.1f}, {100 * high:.1f}]"
     row["tokens"] = _shown(result["tokens"], ".1f")
     if k > 1:
         row[f"maj@{k}"] = f"{100 * result['maj_at_k']:.1f}"

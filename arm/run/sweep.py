@@ -18,9 +18,11 @@ from typing import Any
 
 from arm.config.recipe import Recipe, load_recipe
 from arm.errors import UserError
+from arm.evaluation.output import print_verdict
 from arm.evaluation.samples import stored_results
-from arm.evaluation.sweep_report import Outcome, check_is_a_sweep, shown, write_sweep
+from arm.evaluation.sweep_report import CASE, Outcome, check_is_a_sweep, shown, write_sweep
 from arm.run import pipeline
+from arm.run.cases import Case, load_cases
 from arm.run.preflight import check
 from arm.run.records import Records
 from arm.run.stages import STAGES
@@ -56,11 +58,18 @@ def sweep(
     workers: int = 1,
     overwrite: bool = False,
     dry_run: bool = False,
+    cases: str | None = None,
 ) -> None:
-    variants = [
-        _variant(name, values, overrides, folder, overwrite)
-        for values in _combinations(varied, overrides)
-    ]
+    named = load_cases(cases) if cases else {}
+    if named and CASE in varied:
+        raise UserError(f"'{CASE}' is varied by --cases.")
+    variants = []
+    for values in _combinations({CASE: list(named)} | varied if named else varied, overrides):
+        case = named[values[CASE]] if named else Case()
+        flags = overrides | {key: values[key] for key in varied}
+        variants.append(_variant(case.recipe or name, values, case.keys | flags, folder, overwrite))
+    if len({variant.recipe.output_dir for variant in variants}) < len(variants):
+        raise UserError("A case with an `output_dir` must be one run, but several would share it.")
     check_is_a_sweep(folder)
     if dry_run:
         print(f"{len(variants)} runs, in {folder / 'runs'}")
@@ -98,9 +107,11 @@ def _variant(
     if not re.fullmatch(r"[\w.,=+-]{1,120}", label):
         label = re.sub(r"[^\w.,=+-]+", "_", label)[:100] + f"-{digest(values)[:8]}"
     # The SFT model is shared, so evaluating it in every run would only repeat the work.
-    keys = {"eval.sft_modes": None} | overrides | values | {"output_dir": folder / "runs" / label}
+    keys = {"eval.sft_modes": None, "output_dir": folder / "runs" / label}
+    if "output_dir" in overrides:  # a run that the user has, which stays as it is
+        keys = {}
     try:
-        recipe = load_recipe(name, keys)
+        recipe = load_recipe(name, keys | overrides)
         if not recipe.eval:
             raise UserError("A sweep compares evaluations, so the recipe needs its `eval` section.")
         records = Records(pipeline.settled(recipe))
@@ -171,6 +182,7 @@ def _link_or_copy(source: str, target: str) -> None:
 def _report(variants: list[Variant], folder: Path) -> None:
     if finished := [_outcome(variant) for variant in variants if not variant.failure]:
         print(write_sweep(folder, finished))
+        print_verdict(folder)
         logger.info("Report: %s", folder / "report.html")
     if failed := [f"{shown(v.values)}: {v.failure}" for v in variants if v.failure]:
         lines = "".join(f"\n  {line}" for line in failed)

@@ -1,0 +1,55 @@
+"""Several ways of answering against one of them, question by question. Tasks weigh equally."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+from typing import NamedTuple, TypedDict
+
+from arm.evaluation import intervals
+from arm.evaluation.metrics import Mean
+from arm.evaluation.samples import grouped
+from arm.store.rows import Sample
+
+
+class Difference(TypedDict):
+    """In accuracy, of one side less the reference."""
+
+    n: int
+    difference: float
+    interval: tuple[float, float]
+
+
+class _Mark(NamedTuple):
+    side: str
+    task: str
+    question: str
+    correct: bool
+
+
+def differences(samples: Iterable[tuple[str, Sample]], reference: str) -> dict[str, Difference]:
+    """By side. A side's samples of one question, of any seeds, are averaged first."""
+    by_task: dict[str, dict[str, Mean]] = defaultdict(lambda: defaultdict(Mean))
+    for task, scores in _scores(samples):
+        if reference in scores:
+            for side in scores.keys() - {reference}:
+                by_task[side][task].add(scores[side] - scores[reference])
+    return {side: _over_tasks(list(tasks.values())) for side, tasks in by_task.items()}
+
+
+def _scores(samples: Iterable[tuple[str, Sample]]) -> Iterator[tuple[str, dict[str, float]]]:
+    """For each question, its task and each side's share of right answers."""
+    marks = (_Mark(side, s["task"], s["question"], s["correct"]) for side, s in samples)
+    for question in grouped(marks, lambda mark: (mark.task, mark.question)):
+        verdicts = defaultdict(list)
+        for mark in map(_Mark._make, question):
+            verdicts[mark.side].append(mark.correct)
+        yield mark.task, {side: fmean(own) for side, own in verdicts.items()}
+
+
+def _over_tasks(tasks: list[Mean]) -> Difference:
+    mean, count = fmean(task.mean for task in tasks), sum(task.count for task in tasks)
+    stderr = math.hypot(*(task.stderr for task in tasks)) / len(tasks)
+    return Difference(
+        n=count, difference=mean, interval=intervals.of_difference(mean, stderr, count)
+    )

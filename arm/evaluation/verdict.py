@@ -1,0 +1,111 @@
+"""What a report opens with: what was saved, against what, at what loss, and how sure that is."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+from arm.evaluation import intervals
+from arm.evaluation.metrics import mean_over_tasks
+from arm.evaluation.paired import Difference, differences
+from arm.evaluation.samples import setting_label
+from arm.store.rows import Result, Sample
+
+_AS_GOOD = 0.01  # a format within this much of the dearest one's accuracy serves a task as well
+
+
+class Side(NamedTuple):
+    name: str
+    accuracy: float
+    tokens: float | None
+
+
+def standing(side: Side) -> str:
+    cost = "" if side.tokens is None else f" at {side.tokens:,.1f} tokens a reply"
+    return f"{side.accuracy:.1%} right{cost}"
+
+
+def against(side: Side, reference: Side, found: Difference) -> str:
+    """`found` is of `side` less `reference`."""
+    if side.tokens is None or not reference.tokens:
+        cost = "tokens were not counted"
+    else:
+        saved = 1 - side.tokens / reference.tokens
+        cost = f"it saves {saved:.0%}" if saved >= 0 else f"it costs {-saved:.0%} more"
+        cost += " of the tokens" if saved >= 0 else ""
+    low, high = (100 * end for end in found["interval"])
+    if high < 0:
+        certainty = "That loss is real."
+    elif low > 0:
+        certainty = "That gain is real."
+    else:
+        certainty = f"No loss is shown, but one of up to {-low:.1f} points could be hidden."
+    return (
+        f"Against {reference.name} ({standing(reference)}), {cost}, and its accuracy differs by "
+        f"{100 * found['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}, on "
+        f"{found['n']:,} questions). {certainty}"
+    )
+
+
+def of_evaluation(results: list[Result], samples: Iterable[Sample]) -> list[str]:
+    """Of adaptive mode if it was run, against always using the dearest format."""
+    means = {_label(mean): mean for mean in mean_over_tasks(results)}
+    sides = {name: Side(name, m["accuracy"], m["tokens_per_sample"]) for name, m in means.items()}
+    *cheaper, dearest = results[0]["format_share"]
+    name = "adaptive" if "adaptive" in means else next((m for m in means if m != dearest), dearest)
+    own = means[name]
+    low, high = intervals.of_accuracy(own["accuracy"], own["stderr"], own["n"])
+    opening = (
+        f"In {name} mode the model is {standing(sides[name])} "
+        f"(95% interval {low:.1%} to {high:.1%})."
+    )
+    found = differences(((_label(sample), sample) for sample in samples), reference=name)
+    if dearest not in found:
+        return [
+            opening,
+            f"No saving can be stated: that takes {dearest} and another mode on the same "
+            "questions, or `arm compare` with another model.",
+        ]
+    lines = [opening, against(sides[name], sides[dearest], other_way_round(found[dearest]))]
+    if name == "adaptive" and own["tokens_per_sample"]:
+        lines += _as_good_without_choosing(sides[name], [sides[f] for f in cheaper if f in found])
+        lines += _best_by_task(results, dearest)
+    return lines
+
+
+def other_way_round(found: Difference) -> Difference:
+    low, high = found["interval"]
+    return Difference(n=found["n"], difference=0 - found["difference"], interval=(-high, -low))
+
+
+def _as_good_without_choosing(adaptive: Side, formats: list[Side]) -> Iterator[str]:
+    for fixed in formats:
+        no_dearer = fixed.tokens is not None and fixed.tokens <= 1.01 * (adaptive.tokens or 0)
+        if no_dearer and fixed.accuracy >= adaptive.accuracy - _AS_GOOD:
+            yield f"Always using {fixed.name} does as well here: {standing(fixed)}."
+            return
+
+
+def _best_by_task(results: list[Result], dearest: str) -> Iterator[str]:
+    """A yardstick for the saving, where there are several tasks and every format was forced."""
+    forced: dict[str, dict[str, Result]] = defaultdict(dict)
+    for result in results:
+        if result["mode"] in result["format_share"] and result["tokens_per_sample"]:
+            forced[result["task"]][result["mode"]] = result
+    formats = len(results[0]["format_share"])
+    if len(forced) < 2 or any(len(modes) < formats for modes in forced.values()):
+        return
+
+    def cheapest(modes: dict[str, Result], least: float) -> float:
+        return min(r["tokens_per_sample"] or 0 for r in modes.values() if r["accuracy"] >= least)
+
+    best = fmean(cheapest(m, m[dearest]["accuracy"] - _AS_GOOD) for m in forced.values())
+    full = fmean(modes[dearest]["tokens_per_sample"] or 0 for modes in forced.values())
+    yield (
+        f"For scale: giving each task its cheapest format within a point of {dearest}, picked with "
+        f"hindsight, would save {1 - best / full:.0%}."
+    )
+
+
+def _label(row: Result | Sample) -> str:
+    return setting_label(row["mode"], row.get("token_budget"))
