@@ -18,7 +18,7 @@ from arm.store.rows import QuestionRow
 from arm.training.config import build_config, lora_config, trl_keys
 from arm.training.export import export
 from arm.training.job import TrainingJob
-from arm.training.resumable import fit
+from arm.training.resumable import fit, stored_state
 from arm.training.token_budget import TokenBudget
 from arm.training.trainer import AdaGRPOTrainer
 from arm.training.validation import Validator, hold_out
@@ -45,6 +45,8 @@ def train_grpo(job: TrainingJob) -> dict[str, Any]:
     )
     config = build_config("grpo", keys, job.folder.checkpoints)
     config.max_steps = schedule(config, len(kept))[1]
+    if (stored := stored_state(job.folder.checkpoints)) and stored.global_step >= stored.max_steps:
+        config.max_steps = stored.global_step  # a budget ended it, and only the export is left
     order = question_order(config, len(kept))
     config.shuffle_dataset = False
 

@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from arm.method.objectives.base import Group
@@ -38,12 +38,12 @@ class Labels:
     @classmethod
     def load(cls, folder: Path) -> "Labels":
         """A folder without the file has none."""
-        return cls([Label(**row["label"]) for row in read_jsonl(folder / LABELS_FILE)])
+        rows = read_jsonl(folder / LABELS_FILE)
+        return cls([Label(**{key.name: row[key.name] for key in fields(Label)}) for row in rows])
 
     def save(self, folder: Path) -> None:
-        labels = map(asdict, self._by_prompt.values())
-        rows = ({"schema_version": SCHEMA_VERSION, "label": label} for label in labels)
-        write_jsonl(folder / LABELS_FILE, rows)
+        version, labels = {"schema_version": SCHEMA_VERSION}, self._by_prompt.values()
+        write_jsonl(folder / LABELS_FILE, (version | vars(label) for label in labels))
 
     def add(
         self, prompt: list[int], group: Group, utilities: Sequence[float], texts: Sequence[str]

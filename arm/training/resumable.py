@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from transformers import PrinterCallback, ProgressCallback, TrainerCallback
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback, TrainerState
+from transformers.trainer import TRAINER_STATE_NAME
 
 from arm.errors import UserError
 from arm.store.files import write_jsonl
@@ -43,6 +44,13 @@ def fit(trainer: Any, metrics: Path, spare: Callable[[], set[int]] = set) -> Non
         logger.info("Resuming from %s", last)
     with _checkpoints_that_load(trainer):
         trainer.train(resume_from_checkpoint=str(last) if last else None)
+
+
+def stored_state(folder: Path) -> TrainerState | None:
+    """Of the checkpoint that training would resume from."""
+    whole = (mark.parent for mark in folder.glob(f"checkpoint-*/{_WHOLE}"))
+    last = max(whole, key=_step, default=None)
+    return last and TrainerState.load_from_json(str(last / TRAINER_STATE_NAME))
 
 
 @contextmanager

@@ -1,8 +1,11 @@
 """Ends RL when its rollouts have cost a given number of tokens."""
 
+from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
+
+from arm.training.resumable import stored_state
 
 
 class TokenBudget(TrainerCallback):
@@ -10,6 +13,10 @@ class TokenBudget(TrainerCallback):
 
     def __init__(self, trainer: Any, tokens: int) -> None:
         self.trainer, self.tokens = trainer, tokens
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if stored := stored_state(Path(args.output_dir)):  # a resume has put the last step back
+            state.max_steps = stored.max_steps
 
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         passes = args.steps_per_generation * args.num_iterations

@@ -11,7 +11,7 @@ from arm.errors import UserError
 from arm.method.formats import Format
 from arm.method.objectives import credit, load_objective
 from arm.method.objectives.base import Group, Rollout, group_advantages
-from arm.method.objectives.routed import EXPLORATION, TAG_MASS, Routed, choice_gradient
+from arm.method.objectives.routed import Routed
 from arm.training.reward import summed, with_invalid_last
 
 D, S, C, L = Format
@@ -149,8 +149,6 @@ def test_routed_does_not_take_an_unscored_rollout_for_a_wrong_one():
     nan = math.nan
     utilities = Routed(0).utilities(group_of([*Format] * 2, [1, nan, 1, 0, nan, nan, 1, 0]))
     assert utilities == approx([1, nan, 1, 0], nan_ok=True)
-    direct, unscored, _, wrong = choice_gradient(utilities, [-2.0] * 4, decay=0)
-    assert wrong < unscored == approx(TAG_MASS / 4) and unscored < direct
 
 
 class Short(arm.Objective):
@@ -170,16 +168,3 @@ def test_mistakes_in_an_objective_are_named():
             load_objective(name, 0.1, options)
     with pytest.raises(UserError, match=r"Short\.weights gave 1 values for a group of 2"):
         credit(Short(), [group_of([D, L], [1, 1])])
-
-
-@given(
-    st.lists(st.floats(0, 1), min_size=4, max_size=4),
-    st.lists(st.floats(-20, -2), min_size=4, max_size=4),
-    st.floats(0, 1),
-)
-def test_tag_advantages_are_the_gradient_of_the_routing_objective(utilities, logprobs, decay):
-    log_p = torch.tensor(logprobs, dtype=torch.float64, requires_grad=True)
-    objective = log_p.softmax(0) @ log_p.new_tensor(utilities)
-    objective += decay * EXPLORATION * log_p.log_softmax(0).mean()
-    (objective + TAG_MASS * log_p.logsumexp(0)).backward()
-    assert choice_gradient(utilities, logprobs, decay) == approx(log_p.grad.tolist(), abs=1e-9)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from datasets import Dataset
 from pytest import approx
-from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
+from transformers import AutoConfig, AutoModelForCausalLM
 from trl import GRPOTrainer
 
 import arm
@@ -14,23 +14,9 @@ from arm.models.decoding import continuation_logprobs
 from arm.tasks.messages import as_messages
 from arm.training.reward import correctness_reward
 from tests.tiny import QUESTIONS, grpo_config, rl_dataset
+from tests.training.scripted import Gradients, replaying
 
 D, S, C, L = Format
-
-
-def replaying(model, texts):
-    """A `rollout_func` that gives these completions, in this order."""
-    renderer = Renderer.load(model)
-
-    def rollouts(prompts, trainer):
-        completions = [[*renderer.encode(text), renderer.stop_ids[0]] for text in texts]
-        return {
-            "prompt_ids": list(map(renderer.prompt_ids, prompts)),
-            "completion_ids": completions,
-            "logprobs": None,
-        }
-
-    return rollouts
 
 
 def tag_chances(model, path):
@@ -41,11 +27,6 @@ def tag_chances(model, path):
         f: sum(map(math.exp, continuation_logprobs(model, prompts, tags[f]))) / len(prompts)
         for f in Format
     }
-
-
-class Gradients(TrainerCallback):
-    def on_pre_optimizer_step(self, args, state, control, model, **_):
-        self.flat = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
 @pytest.mark.parametrize(
