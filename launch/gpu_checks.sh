@@ -8,5 +8,6 @@ python -c 'import sys; from arm.models import hardware as h; sys.exit(h.driver_p
 export HF_HUB_OFFLINE=1
 status=0
 timeout 450 python -m pytest tests/integration/test_gpu.py tests/integration/test_vllm.py || status=$?
-timeout 140 python benchmarks/train_step.py --random_weights --questions 16 || status=$?
+timeout 140 python benchmarks/train_step.py --random_weights --questions 16 --repeats 1 \
+  --stock_samplers generate --stock_micro_batches 8 || status=$?
 exit "$status"

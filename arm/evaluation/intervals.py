@@ -16,6 +16,6 @@ def of_accuracy(accuracy: float, stderr: float, questions: int) -> tuple[float, 
 
 
 def of_difference(difference: float, stderr: float, questions: int) -> tuple[float, float]:
-    """The normal one, widened by the share of disagreements that the questions could all miss."""
-    margin = math.hypot(_Z * stderr, _Z**2 / (questions + _Z**2))
+    """The normal one, but never narrower than the share of disagreements that all could miss."""
+    margin = max(_Z * stderr, _Z**2 / (questions + _Z**2))
     return max(-1, difference - margin), min(1, difference + margin)

@@ -125,9 +125,10 @@ def question_order(config: Any, questions: int) -> list[int]:
     """All epochs end to end. TRL's sampler would replay the first epoch's order after a resume."""
     rng, per_step = random.Random(config.seed), questions_per_step(config)
     order: list[int] = []
-    while len(order) < schedule(config, questions)[0] * per_step:
+    needed = schedule(config, questions)[0] * per_step
+    while len(order) < needed:
         epoch = list(range(questions))
         if config.shuffle_dataset:
             rng.shuffle(epoch)
         order += epoch[: questions - questions % per_step]
-    return order
+    return order[:needed]  # with more, a run resumed at its last step would take another

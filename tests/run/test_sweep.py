@@ -38,7 +38,8 @@ def test_every_combination_runs_and_shares_what_it_can(cli):
     assert routed[0]["rollout_tokens"] == 16 * sum(log["completions/mean_length"] for log in logs)
     assert summary["seeds"] == 2 and summary["seconds"]["min"] > 0
     assert outcome.out.splitlines()[0].split()[0] == "grpo.objective"
-    assert Path("out/report.html").read_text().count("<svg") == 2
+    assert Path("out/report.html").read_text().count("<svg") == 3
+    assert found["verdict"][0] in " ".join(outcome.out.split())
 
     alone = ["--grpo.objective", "routed", "--grpo.seed", 1, "--eval.sft_modes", "null", *QUICK]
     cli("run", TINY_RECIPE, *alone, "--output_dir", "alone")
@@ -93,3 +94,45 @@ def test_a_recipe_must_fit_a_workers_share_of_the_gpus(cli, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     words = ["--vary", "seed=0,1", "--num_processes", 4, "--workers", 2]
     assert "a worker has 2 GPU(s)" in sweep(cli, *words, status=2).err
+
+
+def test_cases_have_keys_of_their_own_and_may_be_a_run_that_exists(cli):
+    cli("run", TINY_RECIPE, *QUICK, "--output_dir", "mine")
+    before = {path: path.read_bytes() for path in Path("mine").rglob("*") if path.is_file()}
+    Path("other.yaml").write_text(
+        TINY_RECIPE.read_text().replace("max_steps: 2\n", "max_steps: 1\n")
+    )
+    Path("cases.yaml").write_text(
+        "plain: {grpo: {objective: grpo}}\nmine: {output_dir: mine}\n"
+        "short: {recipe: other.yaml, grpo.objective: routed}\n"
+    )
+    outcome = sweep(cli, "--cases", "cases.yaml")
+    assert "== sft ==" not in outcome.err and outcome.err.count("== grpo ==") == 2
+    assert [line.split()[0] for line in outcome.out.splitlines()[2:8:2]] == [
+        "plain",
+        "mine",
+        "short",
+    ]
+    assert before == {path: path.read_bytes() for path in Path("mine").rglob("*") if path.is_file()}
+    steps = [
+        rows_of(f"out/runs/case={name}/grpo/metrics.jsonl")[-1]["step"]
+        for name in ("plain", "short")
+    ]
+    assert steps == [2, 1]
+    Path("cases.yaml").write_text("a: {output_dir: new}\n")
+    assert "share it" in sweep(cli, "--cases", "cases.yaml", "--vary", "seed=0,1", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{}", "has no cases"),
+        ("a: routed", "'a' must hold recipe keys"),
+        ("a: {grpo.objectiv: routed}", "With a: "),
+        ("a:\na:\n", "given twice"),
+        ("a: {recipe: nowhere}", "nowhere"),
+    ],
+)
+def test_mistakes_in_cases(cli, text, message):
+    Path("cases.yaml").write_text(text)
+    assert message in sweep(cli, "--cases", "cases.yaml", status=2).err
