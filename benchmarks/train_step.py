@@ -18,7 +18,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import torch
-from scripted_step import GROUP, WORDS, Setup, Timing, time_step
+from scripted_step import WORDS, Setup, Timing, time_step
 
 from arm.method.formats import Format, render
 from arm.tables import Table
@@ -123,7 +123,7 @@ def main() -> None:
     parser.add_argument("--betas", type=float, nargs="+", default=[0], help="a report for each")
     parser.add_argument("--stock_samplers", nargs="+", choices=SAMPLERS, default=SAMPLERS)
     parser.add_argument("--stock_micro_batches", type=int, nargs="+", default=[1, 2, 4, 8])
-    parser.add_argument("--micro_batch", type=int, default=GROUP, help="ARM's")
+    parser.add_argument("--micro_batch", type=int, default=4, help="ARM's")
     arguments = parser.parse_args()
 
     with (

@@ -6,7 +6,6 @@ padding either, and its head sees only the tokens that have a label.
 """
 
 import logging
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +13,6 @@ from typing import Any
 import torch
 from accelerate.utils import extract_model_from_parallel
 from peft import PeftModel
-from trl.trainer.utils import permute_sequence_dict, split_tensor_dict
 
 from arm.models import decoding
 from arm.training.prefix_tree import PrefixTree
@@ -77,35 +75,6 @@ class Shared:
 
         per_token = {key: in_rows(values) for key, values in output.items() if values.dim() == 2}
         return type(output)(aux_loss=output.aux_loss, **per_token)
-
-
-def regrouped(
-    whole: dict[str, Any], micro_batches: list[dict[str, Any]], args: Any
-) -> list[dict[str, Any]]:
-    """TRL's micro-batches, with a question's rows together. No row moves to another update.
-
-    `whole` is the batch before TRL shuffled it, and each part has its indices in that as `row`.
-    """
-    window = math.gcd(args.steps_per_generation, args.gradient_accumulation_steps)
-    rows_wmr = torch.stack([part["row"] for part in micro_batches]).unflatten(0, (-1, window))
-    rows_wmr = rows_wmr.flatten(1).sort().values.view_as(rows_wmr)
-    # The light ones first, as TRL has them, since ranks wait for each other at every pass.
-    tokens_wm = whole["completion_mask"].sum(dim=1)[rows_wmr].sum(dim=2)
-    rows_wmr = rows_wmr.take_along_dim(tokens_wm.argsort(stable=True)[:, :, None], dim=1)
-    ordered = permute_sequence_dict(whole, rows_wmr.flatten().cpu())
-    return list(split_tensor_dict(ordered, len(micro_batches)))
-
-
-def ignores_layout(trainer: Any) -> bool:
-    """Whether an update's loss is the same, whichever of its rows meet in a micro-batch."""
-    by_micro_batch = (
-        trainer.loss_type == "bnpo"
-        or trainer.entropy_coef
-        or trainer.use_adaptive_entropy
-        or trainer.top_entropy_quantile < 1
-        or trainer.aux_loss_enabled
-    )
-    return not by_micro_batch
 
 
 @contextmanager

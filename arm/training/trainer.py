@@ -28,7 +28,7 @@ from arm.method.objectives.base import Group, Objective, Rollout, cosine_decay
 from arm.models.chat import Renderer
 from arm.models.saved import save_formats, saved_formats
 from arm.tasks.messages import question_text
-from arm.training import padding, ranks, rollouts, sharing, skipping
+from arm.training import micro_batches, padding, ranks, rollouts, sharing, skipping
 from arm.training.choice import Choice
 from arm.training.health import Health
 from arm.training.labels import Labels
@@ -270,7 +270,7 @@ class AdaGRPOTrainer(GRPOTrainer):
             batch["completion_mask"] = (
                 batch["completion_mask"] * batch["advantages"].bool()[:, None]
             )
-        if self._shares and sharing.ignores_layout(self) and "pixel_values" not in batch:
+        if self._shares and micro_batches.ignores_layout(self) and "pixel_values" not in batch:
             batch["row"] = torch.arange(len(inputs), device=self.accelerator.device)
             self._unshuffled = batch
         return batch
@@ -298,7 +298,7 @@ class AdaGRPOTrainer(GRPOTrainer):
         if self._unshuffled is None:
             return inputs
         parts: list[Any] = self._buffered_inputs  # type: ignore[has-type]
-        self._buffered_inputs = sharing.regrouped(self._unshuffled, parts, self.args)
+        self._buffered_inputs = micro_batches.regrouped(self._unshuffled, parts, self.args)
         self._unshuffled = None
         return self._buffered_inputs[self._step % len(parts)]
 

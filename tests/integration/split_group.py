@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from datasets import Dataset
+from trl.trainer.utils import add_fused_lm_head
 
 import arm.training.rollouts
 from arm.config.recipe import load_recipe
@@ -46,7 +47,7 @@ def run(model, folder, objective):
     }
     keys |= {
         "max_steps": 1,
-        "beta": 0.0,
+        "beta": 0.1,
         "adam_epsilon": 1.0,
         "learning_rate": 1.0,
         "max_grad_norm": 1e6,
@@ -56,6 +57,8 @@ def run(model, folder, objective):
     trainer = arm.AdaGRPOTrainer(
         model, args=build_config("grpo", keys, folder), train_dataset=rows, objective=objective
     )
+    if trainer.ref_model is not None:  # another temperature sets it apart, so KL has a gradient
+        add_fused_lm_head(trainer.accelerator.unwrap_model(trainer.ref_model), temperature=2.0)
     trainer.train()
     trainer.save_model(folder)
     found = {

@@ -1,5 +1,6 @@
 import logging
 from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from trl import GRPOTrainer, SFTConfig, SFTTrainer
 import arm
 from arm.models.chat import Renderer
 from arm.tasks.messages import as_messages
+from arm.training.micro_batches import regrouped
 from arm.training.prefix_tree import PrefixTree
 from arm.training.sft_trainer import SharingSFTTrainer
 from tests.families import FAMILIES, save_family
@@ -216,3 +218,12 @@ def test_other_architectures(config, tiny_model, tmp_path):
         trainer = sft_trainer(trainer_class, str(tmp_path), tmp_path, 2)
         losses.append(trainer.evaluate(trainer.train_dataset)["eval_loss"])
     assert losses[1] == pytest.approx(losses[0], rel=1e-5)
+
+
+def test_a_question_that_needs_two_passes_is_dealt_evenly():
+    lengths = torch.tensor([1, 1, 9, 9, 2, 2, 2, 2])
+    whole = {"row": torch.arange(8), "completion_mask": torch.arange(9) < lengths[:, None]}
+    keys = {"steps_per_generation": 4, "gradient_accumulation_steps": 4, "num_generations": 4}
+    shuffled = [{"row": rows} for rows in torch.tensor([[5, 0], [3, 7], [2, 4], [6, 1]])]
+    parts = regrouped(whole, shuffled, SimpleNamespace(process_index=0, **keys))
+    assert [part["row"].tolist() for part in parts] == [[4, 6], [5, 7], [0, 2], [1, 3]]
