@@ -14,7 +14,6 @@ from arm.run.records import Records
 from arm.run.stages import STAGES, data_job
 from arm.tables import printable
 from arm.training import footprint, preview
-from arm.training.checks import missing_packages
 from arm.training.validation import hold_out
 
 
@@ -23,7 +22,7 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
     records, job, processes = Records(recipe), data_job(recipe), launcher.process_count(recipe)
     stages = [stage for stage in stages or [] if stage in records.stages] or records.stages
     check(recipe, stages, overwrite, dry=True)
-    todo = [stage for stage in stages if not records.is_done(stage) or records.changes(stage)]
+    todo = [stage for stage in stages if not records.is_current(stage)]
     _section("run", [f"folder {recipe.output_dir}", f"stages to run: {', '.join(todo) or 'none'}"])
 
     selection = Selection(job, skip_unreachable=True)
@@ -76,9 +75,8 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
             longest.pop("sft", None)
         try:
             shape = footprint.Shape.of(model.config)
-        except (
-            Exception
-        ) as error:  # families name their sizes in many ways, and this is only advice
+        # Families name their sizes in many ways, and this is only advice.
+        except Exception as error:
             unchecked.append(f"memory and disk, for this family: {first_line(error)}")
         else:
             _section("estimates", _estimates(recipe, training, shape, longest))

@@ -28,7 +28,7 @@ def run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = F
         return
     check(recipe, stages, overwrite)
     for stage in stages:
-        if records.is_done(stage) and not records.changes(stage):
+        if records.is_current(stage):
             logger.info("%s is already done, in %s", stage, records.home(stage))
             continue
         if is_main_rank():

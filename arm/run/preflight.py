@@ -83,5 +83,4 @@ def _check_training(records: Records, stages: Sequence[str], dry: bool) -> None:
     if not all(records.is_done(section.stage) for section in recipe.trainings):
         checks.check_model(recipe)
     if starts_now:
-        for name in checks.missing_packages(recipe):
-            raise UserError(f"This recipe needs {name}. Install ARM with its `{name}` extra.")
+        checks.check_packages(recipe)

@@ -37,6 +37,9 @@ class Records:
     def is_done(self, stage: str) -> bool:
         return bool(self.record(stage).get("done"))
 
+    def is_current(self, stage: str) -> bool:
+        return self.is_done(stage) and not self.changes(stage)
+
     def changes(self, stage: str) -> list[str]:
         """What differs between the recipe and the work that this stage has stored."""
         record = self.record(stage)

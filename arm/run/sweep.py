@@ -28,7 +28,7 @@ from arm.run.records import Records
 from arm.run.stages import STAGES
 from arm.run.workers import RunAll, gpus_of_a_worker, stage_runner
 from arm.store.files import digest
-from arm.training.checks import missing_packages
+from arm.training.checks import check_packages
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Variant:
     failure: str | None = None
 
     def has(self, stage: str) -> bool:
-        return self.records.is_done(stage) and not self.records.changes(stage)
+        return self.records.is_current(stage)
 
     def fingerprint(self, stage: str) -> str:
         chain = [*self.records.before(stage), stage]
@@ -130,8 +130,7 @@ def _alike(variants: list[Variant], stage: str) -> list[list[Variant]]:
 
 
 def _check_machine(recipe: Recipe, workers: int) -> None:
-    for name in missing_packages(recipe):
-        raise UserError(f"This recipe needs {name}. Install ARM with its `{name}` extra.")
+    check_packages(recipe)
     if 0 < (gpus := gpus_of_a_worker(workers)) < (recipe.num_processes or 1):
         raise UserError(
             f"`num_processes` is {recipe.num_processes}, but a worker has {gpus} GPU(s). Pass "

@@ -84,13 +84,15 @@ def check_model(recipe: Recipe) -> None:
         families.check_decodable(config)
 
 
-def missing_packages(recipe: Recipe) -> list[str]:
+def check_packages(recipe: Recipe) -> None:
     wanted = {
         "deepspeed": "zero" in (recipe.accelerate or ""),
         "vllm": (recipe.grpo and recipe.grpo.trl.get("use_vllm"))
         or (recipe.eval and recipe.eval.backend == "vllm"),
     }
-    return [name for name, needed in wanted.items() if needed and find_spec(name) is None]
+    for name, needed in wanted.items():
+        if needed and find_spec(name) is None:
+            raise UserError(f"This recipe needs {name}. Install ARM with its `{name}` extra.")
 
 
 def as_one_process(recipe: Recipe, stage: str, processes: int) -> Any:

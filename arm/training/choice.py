@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import gather, gather_object
 from transformers import TrainerCallback
 
 from arm.method.formats import FormatSet
-from arm.method.objectives.base import cosine_decay
+from arm.method.objectives.base import Group, cosine_decay
 from arm.models.chat import Renderer
 from arm.training.labels import Label, Labels
 
@@ -43,6 +44,15 @@ def choice_objective(
     return expected_q + regularisers_q + TAG_MASS * logprobs_qf.logsumexp(dim=1)
 
 
+def without_openings(batch: dict[str, Any], openings: Ids) -> dict[str, torch.Tensor]:
+    """The model did not sample them, so TRL's loss passes over them as over a tool's output."""
+    mask = batch["completion_mask"]
+    lengths = mask.new_tensor([[len(opening)] for opening in openings])
+    sampled = torch.arange(mask.shape[1], device=mask.device) >= lengths
+    trained = batch.get("tool_mask", torch.ones_like(mask)) * sampled
+    return {"tool_mask": trained, "num_items_in_batch": gather((mask * trained).sum()).sum()}
+
+
 @dataclass(frozen=True)
 class _Replay:
     prompt: list[int]
@@ -56,6 +66,21 @@ class Choice(TrainerCallback):
         self.openings = [renderer.encode(format.prefill) for format in formats]
         self.labels = Labels()
         self._drawn: list[_Replay] = []
+
+    def keep_labels(
+        self,
+        batch: dict[str, Any],
+        texts: list[str],
+        groups: Sequence[Group],
+        utilities: Sequence[list[float] | None],
+    ) -> None:
+        """`batch` and `texts` are this rank's, and the others are of all ranks."""
+        padded = zip(batch["prompt_ids"].cpu(), batch["prompt_mask"].bool().cpu(), strict=True)
+        prompts = gather_object([ids[real].tolist() for ids, real in padded])
+        texts, size = gather_object(texts), len(groups[0].rollouts)
+        for start, group, worth in zip(range(0, len(texts), size), groups, utilities, strict=True):
+            if worth:
+                self.labels.add(prompts[start], group, worth, texts[start : start + size])
 
     def loss(self, score: Score, args: Any, state: Any, micro_step: int) -> torch.Tensor:
         """This micro-batch's part. Summed over an update and averaged over ranks, it is whole."""

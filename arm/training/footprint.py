@@ -15,6 +15,8 @@ import yaml
 
 from arm.config import batch
 from arm.config.recipe import Recipe, accelerate_config
+from arm.method.objectives import load_objective
+from arm.method.objectives.base import Objective
 from arm.models.decoding import context_length, layer_kinds
 from arm.models.families import model_class
 from arm.training.config import trl_keys
@@ -93,6 +95,16 @@ class Footprint:
         return int(min(prompt + (self.keys["max_completion_length"] or context), context))
 
     @property
+    def replayed(self) -> float:
+        """Stored replies for each rollout of a pass, where the choice trains on labels."""
+        if not (grpo := self.name == "grpo" and self.recipe.grpo):
+            return 0
+        objective = load_objective(grpo.objective, grpo.token_price, grpo.objective_options)
+        if type(objective).utilities is Objective.utilities:
+            return 0
+        return float(objective.replays / self.keys.get("num_generations", 8))
+
+    @property
     def colocates_vllm(self) -> bool:
         section = getattr(self.recipe, self.name).trl
         wanted = self.name == "grpo" and section.get("use_vllm", True)
@@ -114,7 +126,7 @@ class Footprint:
         has_reference = self.name == "grpo" and self.keys["beta"] and self.lora is None
         state = 12 if level else 8  # Adam's two moments, and DeepSpeed's float32 weights
         per_trained = 4 * share(2) + state * share(1, "offload_optimizer_device")
-        tokens_at_once = self.keys.get(batch.PER_DEVICE, 8) * self.tokens
+        tokens_at_once = self.keys.get(batch.PER_DEVICE, 8) * self.tokens * (1 + self.replayed)
         return {
             "weights": model * (6 if in_float32 else 2),
             "optimiser": self.trained * per_trained,

@@ -1,4 +1,4 @@
-"""Forward passes over as little padding as possible.
+"""Forward passes over as little padding as possible, for a model that cannot share prompts.
 
 TRL pads every prompt to the longest of the whole rollout batch, and scores the old policy and the
 reference with every completion padded likewise. Where lengths differ fifty-fold, most of that work

@@ -29,7 +29,7 @@ from arm.models.chat import Renderer
 from arm.models.saved import save_formats, saved_formats
 from arm.tasks.messages import question_text
 from arm.training import micro_batches, padding, ranks, rollouts, sharing, skipping
-from arm.training.choice import Choice
+from arm.training.choice import Choice, without_openings
 from arm.training.health import Health
 from arm.training.labels import Labels
 from arm.training.reward import (
@@ -73,10 +73,8 @@ class AdaGRPOTrainer(GRPOTrainer):
             wanted = validated(Answering, {"formats": formats}).formats
             formats = format_set(wanted, saved_formats(source) if source else None)
         self.objective, self.formats = objective, formats
-        self._grade, self._has_own_reward = (
-            correctness_reward(run_code, formats),
-            bool(reward_funcs),
-        )
+        self._grade = correctness_reward(run_code, formats)
+        self._has_own_reward = bool(reward_funcs)
         super().__init__(model, reward_funcs or self._grade, *arguments, **keywords)
 
         ranks.leave_at_exit()
@@ -90,8 +88,8 @@ class AdaGRPOTrainer(GRPOTrainer):
         self.add_callback(self.choice)
         self._shares = sharing.can_share(self.model, self.args)
         self._skips = skipping.only_advantages_matter(self)
-        self._unshuffled: dict[str, Any] | None = None
-        self._awaits_credit = False
+        self._unshuffled: dict[str, Any] | None = None  # a new batch, until it is regrouped
+        self._awaits_credit = False  # from forced rollouts until their batch is made
         self._tag_logprobs: list[float | None] = []
         self._health, self._unlogged_tokens = Health(), 0
         self.last_replies: list[tuple[str, bool]] = []  # of this rank, and whether each was cut off
@@ -264,8 +262,9 @@ class AdaGRPOTrainer(GRPOTrainer):
         if not self.model.training:
             return batch
         if any(self._credit.utilities):
-            self._keep_labels(batch)
-            self._leave_openings_to_the_choice(batch)
+            texts = [text for text, _ in self.last_replies]
+            self.choice.keep_labels(batch, texts, self._groups, self._credit.utilities)
+            batch |= without_openings(batch, self._tags(len(inputs)))
         if self._skips:
             batch["completion_mask"] = (
                 batch["completion_mask"] * batch["advantages"].bool()[:, None]
@@ -274,24 +273,6 @@ class AdaGRPOTrainer(GRPOTrainer):
             batch["row"] = torch.arange(len(inputs), device=self.accelerator.device)
             self._unshuffled = batch
         return batch
-
-    def _keep_labels(self, batch: dict[str, Any]) -> None:
-        padded = zip(batch["prompt_ids"].cpu(), batch["prompt_mask"].bool().cpu(), strict=True)
-        prompts = gather_object([ids[real].tolist() for ids, real in padded])
-        texts, size = gather_object([text for text, _ in self.last_replies]), self.num_generations
-        for index, utilities in enumerate(self._credit.utilities):
-            if utilities:
-                own = texts[index * size : (index + 1) * size]
-                self.choice.labels.add(prompts[index * size], self._groups[index], utilities, own)
-
-    def _leave_openings_to_the_choice(self, batch: dict[str, Any]) -> None:
-        """The model did not sample them, so TRL's loss takes them as it takes a tool's output."""
-        mask = batch["completion_mask"]
-        lengths = mask.new_tensor([[len(tag)] for tag in self._tags(len(mask))])
-        sampled = torch.arange(mask.shape[1], device=mask.device) >= lengths
-        batch["tool_mask"] = batch.get("tool_mask", torch.ones_like(mask)) * sampled
-        trained = (mask * batch["tool_mask"]).sum()
-        batch["num_items_in_batch"] = self.accelerator.gather(trained).sum()
 
     def _prepare_inputs(self, generation_batch: Any) -> Any:
         inputs = super()._prepare_inputs(generation_batch)

@@ -13,9 +13,10 @@ import yaml
 from arm.config.formats import FormatKeys
 from arm.config.recipe import Recipe, Source, TeacherSettings, Validation
 from arm.config.settings import overridden
+from arm.evaluation.metrics import mean_over_tasks
 from arm.tasks import chains
 from tests.fake_server import completion
-from tests.tiny import ARM, ROOT, TINY_RECIPE, results_of
+from tests.tiny import ARM, ROOT, TINY_RECIPE, results_of, rows_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS_MORE_THAN_A_CPU = ("qwen2.5", "smollm2", "--base_url")
@@ -147,3 +148,14 @@ def test_the_demo_learns_to_choose_between_two_formats(cli):
     cli("run", "demo", "--formats", "direct,long_cot", "--eval.modes", "adaptive,direct,long_cot")
     found = {r["difficulty"]: r for r in results_of("runs/demo/eval") if r["mode"] == "adaptive"}
     assert found["easy"]["format_share"]["long_cot"] < found["hard"]["format_share"]["long_cot"]
+
+
+@pytest.mark.slow
+def test_the_routed_demo_meets_its_targets(cli):
+    cli("run", "demo-routed")
+    results = results_of("runs/demo-routed/eval")
+    [adaptive] = mean_over_tasks([result for result in results if result["mode"] == "adaptive"])
+    assert adaptive["accuracy"] >= 0.985 and adaptive["tokens"] <= 32
+    assert max(result["invalid_rate"] for result in results) <= 0.05
+    logs = rows_of("runs/demo-routed/grpo/metrics.jsonl")
+    assert max(log.get("rollout_tokens", 0) for log in logs) <= 85_000

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from arm.config.recipe import bundled_recipes, load_recipe
+from arm.run.cases import load_cases
 from arm.training.config import trl_keys
-from tests.tiny import TINY_RECIPE
+from tests.tiny import ROOT, TINY_RECIPE
 
 COMMANDS = [
     "run",
@@ -108,3 +109,15 @@ def test_light_commands_import_nothing_heavy(tmp_path, words, unwanted):
     )
     imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
     assert "arm.cli" in imported and unwanted not in imported
+
+
+def test_the_routed_demo_differs_only_in_its_rl():
+    demo, routed = (load_recipe(name).model_dump() for name in ("demo", "demo-routed"))
+    assert {key for key in demo if demo[key] != routed[key]} == {"grpo", "output_dir"}
+
+
+@pytest.mark.parametrize("path", ROOT.glob("recipes/cases/*.yaml"), ids=lambda path: path.stem)
+def test_the_bundled_cases_load(path):
+    base = "smollm2-360m" if "smollm2" in path.stem else "demo"
+    cases = load_cases(path.stem).values()
+    assert len({load_recipe(case.recipe or base, case.keys).grpo.objective for case in cases}) > 2
