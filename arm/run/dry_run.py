@@ -14,6 +14,7 @@ from arm.run.records import Records
 from arm.run.stages import STAGES, data_job
 from arm.tables import printable
 from arm.training import footprint, preview
+from arm.training.checks import missing_packages
 from arm.training.validation import hold_out
 
 

@@ -85,14 +85,17 @@ def check_model(recipe: Recipe) -> None:
 
 
 def check_packages(recipe: Recipe) -> None:
+    for name in missing_packages(recipe):
+        raise UserError(f"This recipe needs {name}. Install ARM with its `{name}` extra.")
+
+
+def missing_packages(recipe: Recipe) -> list[str]:
     wanted = {
         "deepspeed": "zero" in (recipe.accelerate or ""),
         "vllm": (recipe.grpo and recipe.grpo.trl.get("use_vllm"))
         or (recipe.eval and recipe.eval.backend == "vllm"),
     }
-    for name, needed in wanted.items():
-        if needed and find_spec(name) is None:
-            raise UserError(f"This recipe needs {name}. Install ARM with its `{name}` extra.")
+    return [name for name, needed in wanted.items() if needed and find_spec(name) is None]
 
 
 def as_one_process(recipe: Recipe, stage: str, processes: int) -> Any:
