@@ -19,3 +19,9 @@ def of_difference(difference: float, stderr: float, questions: int) -> tuple[flo
     """The normal one, but never narrower than the share of disagreements that all could miss."""
     margin = max(_Z * stderr, _Z**2 / (questions + _Z**2))
     return max(-1, difference - margin), min(1, difference + margin)
+
+
+def for_a_verdict(difference: float, stderr: float, questions: int) -> tuple[float, float]:
+    """Wider where few questions differ: as for a sign test, it takes about six to be sure."""
+    margin = math.hypot(_Z * stderr, _Z**2 / questions)
+    return max(-1, difference - margin), min(1, difference + margin)

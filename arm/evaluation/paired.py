@@ -51,5 +51,5 @@ def _over_tasks(tasks: list[Mean]) -> Difference:
     mean, count = fmean(task.mean for task in tasks), sum(task.count for task in tasks)
     stderr = math.hypot(*(task.stderr for task in tasks)) / len(tasks)
     return Difference(
-        n=count, difference=mean, interval=intervals.of_difference(mean, stderr, count)
+        n=count, difference=mean, interval=intervals.for_a_verdict(mean, stderr, count)
     )

@@ -74,7 +74,7 @@ def write_sweep(folder: Path, outcomes: list[Outcome]) -> Table:
     ruling = sweep_verdict.rule(
         [_side(label, summary) for label, summary in leading.items()],
         {
-            label: (leading[label]["mode"], [_folder(run).evaluation for run in seeds])
+            label: (_mode(leading[label]), [_folder(run).evaluation for run in seeds])
             for label, seeds in alike.items()
         },
     )
@@ -120,6 +120,10 @@ def _leading(means: list[Summary]) -> dict[str, Summary]:
     return found
 
 
+def _mode(summary: Summary) -> str:
+    return setting_label(summary["mode"], summary["token_budget"])
+
+
 def _side(label: str, summary: Summary) -> Side:
     accuracy, tokens = summary["accuracy"], summary["tokens"]
     return Side(label, accuracy["mean"] if accuracy else 0, tokens["mean"] if tokens else None)
@@ -162,7 +166,7 @@ def _spread(values: Iterable[float | None]) -> Spread | None:
 def _row(summary: Summary) -> dict[str, str]:
     return {key: _text(value) for key, value in summary["values"].items()} | {
         "task": summary["task"],
-        "mode": setting_label(summary["mode"], summary["token_budget"]),
+        "mode": _mode(summary),
         "seeds": str(summary["seeds"]),
         "accuracy": _ranged(summary, summary["accuracy"], ".1%"),
         "tokens": _ranged(summary, summary["tokens"], ".1f"),
@@ -196,8 +200,7 @@ def _accuracy_against_tokens(means: list[Summary]) -> str | None:
         label, x, y = shown(summary["values"]), summary["tokens"], summary["accuracy"]
         is_first = first_modes.setdefault(label, summary["mode"]) == summary["mode"]
         if x and y and (is_first or summary["token_budget"]):
-            setting = setting_label(summary["mode"], summary["token_budget"])
-            points[f"{label} ({setting})".strip()] = (_range(x), _range(y, 100))
+            points[f"{label} ({_mode(summary)})".strip()] = (_range(x), _range(y, 100))
     return plots.ranges(points)
 
 

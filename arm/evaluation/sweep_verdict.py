@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TypedDict
 
 from arm.evaluation.paired import Difference, differences
-from arm.evaluation.samples import stored_samples
+from arm.evaluation.samples import setting_label, stored_samples
 from arm.evaluation.verdict import Side, against, other_way_round, standing
 from arm.store.rows import Sample
 
-# For each setting, the mode that stands for it and its seeds' evaluations
+# For each setting, the mode or budget that stands for it and its seeds' evaluations
 Evaluations = Mapping[str, tuple[str, list[Path]]]
 
 
@@ -49,5 +49,5 @@ def _samples(evaluations: Evaluations) -> Iterator[tuple[str, Sample]]:
     for name, (mode, folders) in evaluations.items():
         for folder in folders:
             for sample in stored_samples(folder):
-                if sample["mode"] == mode and not sample.get("token_budget"):
+                if setting_label(sample["mode"], sample.get("token_budget")) == mode:
                     yield name, sample

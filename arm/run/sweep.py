@@ -108,7 +108,7 @@ def _variant(
         label = re.sub(r"[^\w.,=+-]+", "_", label)[:100] + f"-{digest(values)[:8]}"
     # The SFT model is shared, so evaluating it in every run would only repeat the work.
     keys = {"eval.sft_modes": None, "output_dir": folder / "runs" / label}
-    if "output_dir" in overrides:  # a run that the user has, which stays as it is
+    if "output_dir" in overrides:  # a run of the user's, whose evaluation stays its own
         keys = {}
     try:
         recipe = load_recipe(name, keys | overrides)

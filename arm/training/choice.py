@@ -44,6 +44,13 @@ def choice_objective(
     return expected_q + regularisers_q + TAG_MASS * logprobs_qf.logsumexp(dim=1)
 
 
+def allow_two_passes(args: Any) -> None:
+    """The choice's pass shares a backward with TRL's, which ranks cannot reduce if reentrant."""
+    for name in ("gradient_checkpointing_kwargs", "activation_checkpointing_kwargs"):
+        if keys := getattr(args, name, None):
+            keys["use_reentrant"] = False
+
+
 def without_openings(batch: dict[str, Any], openings: Ids) -> dict[str, torch.Tensor]:
     """The model did not sample them, so TRL's loss passes over them as over a tool's output."""
     mask = batch["completion_mask"]

@@ -16,7 +16,6 @@ import yaml
 from arm.config import batch
 from arm.config.recipe import Recipe, accelerate_config
 from arm.method.objectives import load_objective
-from arm.method.objectives.base import Objective
 from arm.models.decoding import context_length, layer_kinds
 from arm.models.families import model_class
 from arm.training.config import trl_keys
@@ -100,9 +99,8 @@ class Footprint:
         if not (grpo := self.name == "grpo" and self.recipe.grpo):
             return 0
         objective = load_objective(grpo.objective, grpo.token_price, grpo.objective_options)
-        if type(objective).utilities is Objective.utilities:
-            return 0
-        return float(objective.replays / self.keys.get("num_generations", 8))
+        size: int = self.keys.get("num_generations", 8)
+        return objective.replays / size if objective.trains_choice else 0
 
     @property
     def colocates_vllm(self) -> bool:

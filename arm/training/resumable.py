@@ -111,6 +111,8 @@ class _Checkpoints(TrainerCallback):
         used_up = state.global_step * args.gradient_accumulation_steps % passes == 0
         self.due |= control.should_save
         control.should_save = self.due and (used_up or state.global_step >= state.max_steps)
+        # The count of rollout tokens is resumed from the log.
+        control.should_log |= control.should_save and hasattr(args, "num_generations")
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.due = False

@@ -1,10 +1,11 @@
 """A speed-up: each prompt is computed once in a pass, however many rows begin with it.
 
 TRL's trainers call `model(input_ids, attention_mask, labels, fused_lm_head=True)`. `Shared` answers
-that call with the same figures, from a pass over the rows' prefix tree. So the model sees no
+that call from a pass over the rows' prefix tree. So the model sees no
 padding either, and its head sees only the tokens that have a label.
 """
 
+import inspect
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,17 +28,22 @@ _OPTIONAL = {"use_cache", "output_router_logits"}
 
 def can_share(model: Any, args: Any) -> bool:
     """Says why not, where it cannot."""
-    obstacle = next(_obstacles(model, args), None)
-    if obstacle and args.process_index == 0:
-        logger.warning("Each row computes its own prompt, which is slower: %s.", obstacle)
+    if obstacle := next(_obstacles(model, args), None):
+        say_it_is_off(obstacle, args)
     return obstacle is None
+
+
+def say_it_is_off(reason: str, args: Any) -> None:
+    if args.process_index == 0:
+        logger.warning("Each row computes its own prompt, which is slower: %s.", reason)
 
 
 def _obstacles(model: Any, args: Any) -> Iterator[str]:
     config, plain = model.config.get_text_config(), _plain(model)
     if decoding.is_recurrent(config) or not decoding.supports(config):
         yield "the model has layers other than full or sliding attention"
-    if not plain.is_backend_compatible():  # transformers' promise that rows may be packed
+    # transformers' promises that rows may be packed, and that no layer reads the mask itself
+    if not (plain.is_backend_compatible() and _decoder(plain)._supports_flash_attn):
         yield "the model has attention code of its own"
     if config._attn_implementation != "sdpa":
         yield f"`attn_implementation` is {config._attn_implementation}, and sharing needs sdpa"
@@ -45,8 +51,11 @@ def _obstacles(model: Any, args: Any) -> Iterator[str]:
         yield "the adapter adds tokens"
     if args.torch_compile:
         yield "`torch_compile` needs shapes that repeat"
-    if args.n_gpu > 1 or args.parallelism_config:
-        yield "a batch or a row is divided among devices"
+    if args.neftune_noise_alpha:
+        yield "NEFTune's noise depends on the length of a row"
+    devices = set(getattr(plain, "hf_device_map", {}).values())
+    if args.n_gpu > 1 or args.parallelism_config or len(devices) > 1:
+        yield "a batch, a row or the model is divided among devices"
 
 
 class Shared:
@@ -85,7 +94,7 @@ def _running_on(tree: PrefixTree, predictors: torch.Tensor, backbone: Any) -> It
         return arguments, keywords | {
             "input_ids": tree.tokens[None],
             "position_ids": tree.positions[None],
-            "attention_mask": _masks(tree, backbone.config.get_text_config()),
+            "attention_mask": _masks(tree, _decoder(backbone)),
         }
 
     def after(_: Any, arguments: Any, output: Any) -> None:
@@ -100,9 +109,12 @@ def _running_on(tree: PrefixTree, predictors: torch.Tensor, backbone: Any) -> It
         yield
 
 
-def _masks(tree: PrefixTree, config: Any) -> Any:
+def _masks(tree: PrefixTree, decoder: Any) -> Any:
     """A model with several kinds of layer takes a mask for each."""
-    window, kinds = getattr(config, "sliding_window", None), set(decoding.layer_kinds(config))
+    # Some configs name a window that their family's code never reads.
+    slides = hasattr(inspect.getmodule(type(decoder)), "create_sliding_window_causal_mask")
+    window = getattr(decoder.config, "sliding_window", None) if slides else None
+    kinds = set(decoding.layer_kinds(decoder.config))
     if kinds == {"full_attention"}:
         return tree.attention_mask()
     if len(kinds) < 2:
@@ -116,6 +128,11 @@ def _masks(tree: PrefixTree, config: Any) -> Any:
 def _plain(model: Any) -> Any:
     model = extract_model_from_parallel(model)
     return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def _decoder(model: Any) -> Any:
+    """The text model, without a head or a multimodal wrapper."""
+    return getattr(model.base_model, "language_model", model.base_model)
 
 
 def _first_of(mask: torch.Tensor) -> torch.Tensor:

@@ -29,7 +29,7 @@ from arm.models.chat import Renderer
 from arm.models.saved import save_formats, saved_formats
 from arm.tasks.messages import question_text
 from arm.training import micro_batches, padding, ranks, rollouts, sharing, skipping
-from arm.training.choice import Choice, without_openings
+from arm.training.choice import Choice, allow_two_passes, without_openings
 from arm.training.health import Health
 from arm.training.labels import Labels
 from arm.training.reward import (
@@ -86,6 +86,8 @@ class AdaGRPOTrainer(GRPOTrainer):
         ]
         self.choice = Choice(formats, self.renderer, objective.replays, decay)
         self.add_callback(self.choice)
+        if objective.trains_choice and self.args.world_size > 1:
+            allow_two_passes(self.args)
         self._shares = sharing.can_share(self.model, self.args)
         self._skips = skipping.only_advantages_matter(self)
         self._unshuffled: dict[str, Any] | None = None  # a new batch, until it is regrouped
@@ -301,8 +303,10 @@ class AdaGRPOTrainer(GRPOTrainer):
             sharing.Shared(model) if self._shares else model,
             **keywords,
         )
-        # Images and top-k sets come row for row with the batch, so it must stay as it is.
         as_it_is = any(not isinstance(value, bool | None) for value in keywords.values())
+        if self._shares and as_it_is:
+            self._shares = False
+            sharing.say_it_is_off("images and vLLM's top-k sets come row for row", self.args)
         if self._shares or as_it_is:
             return score(input_ids, attention_mask, logits_to_keep, batch_size)
         return padding.score_tightly(

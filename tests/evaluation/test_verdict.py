@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from arm.evaluation import intervals, sweep_verdict
+from arm.evaluation.metrics import Mean
 from arm.evaluation.verdict import Side
 from arm.method.formats import Format, render
 from tests.tiny import jsonl
@@ -34,9 +35,17 @@ def test_a_difference_is_covered_about_as_often_as_stated(lost, won):
     rng, covered = random.Random(0), []
     for _ in range(1000):
         found = rng.choices([-1, 1, 0], [lost, won, 1 - lost - won], k=100)
-        low, high = intervals.of_difference(fmean(found), stdev(found) / math.sqrt(100), 100)
+        low, high = intervals.for_a_verdict(fmean(found), stdev(found) / math.sqrt(100), 100)
         covered.append(low <= won - lost <= high)
-    assert fmean(covered) >= 0.92
+    assert fmean(covered) >= 0.95
+
+
+@pytest.mark.parametrize(("lost", "questions"), [(1, 1), (3, 3), (4, 100), (5, 600)])
+def test_a_few_lost_questions_prove_nothing(lost, questions):
+    found = Mean()
+    for question in range(questions):
+        found.add(-(question < lost))
+    assert intervals.for_a_verdict(found.mean, found.stderr, questions)[1] >= 0
 
 
 def samples(mode, format, tokens, right, task="sums", questions=200):
@@ -72,7 +81,7 @@ def verdict(cli, *parts):
             180,
             "+1.9, on 200 questions). No loss is shown, but one of up to 1.9 points",
         ),
-        (150, "-15.0 points (95% interval -20.0 to -10.0, on 200 questions). That loss is real."),
+        (150, "-15.0 points (95% interval -20.3 to -9.7, on 200 questions). That loss is real."),
         (200, "That gain is real."),
     ],
 )

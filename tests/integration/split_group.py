@@ -52,6 +52,8 @@ def run(model, folder, objective):
         "learning_rate": 1.0,
         "max_grad_norm": 1e6,
         "save_strategy": "no",
+        "activation_checkpointing": routed,
+        "activation_checkpointing_kwargs": {"use_reentrant": True},
     }
     rows = Dataset.from_list([{"prompt": as_messages("2+2?"), "answer": "4"}])
     trainer = arm.AdaGRPOTrainer(

@@ -212,3 +212,14 @@ def test_a_resumed_run_spends_its_budget_once(cli, tiny_model, monkeypatch, at_t
         rl(cli, tiny_model, *words)
     rl(cli, tiny_model, *words)
     assert weight_gap("run/model", "whole/model") == 0
+
+
+def test_a_resume_forgets_no_tokens_between_two_logs(cli, tiny_model, monkeypatch):
+    words = ["--grpo.max_steps", 4, "--grpo.logging_steps", 4, "--grpo.save_steps", 2]
+    rl(cli, tiny_model, *words, folder="whole")
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_while_saving(patch, 4)
+        rl(cli, tiny_model, *words)
+    rl(cli, tiny_model, *words)
+    resumed, whole = (rows_of(f"{run}/grpo/metrics.jsonl")[-2] for run in ("run", "whole"))
+    assert resumed["rollout_tokens"] == whole["rollout_tokens"]

@@ -201,6 +201,8 @@ def test_sft_keeps_a_questions_rows_together_in_a_new_order_each_epoch(tiny_mode
             "max_window_layers": 0,
         },
         {"model_type": "gemma2", "sliding_window": 5, "head_dim": 8},
+        {"model_type": "llama", "sliding_window": 5},  # which its code ignores
+        {"model_type": "doge"},  # it computes with its mask
         {"model_type": "gpt2"},
         {"model_type": "opt", "word_embed_proj_dim": 16},
         {"model_type": "bloom"},  # its attention is its own

@@ -34,6 +34,10 @@ class Objective:
     replays: int = 4  # how many updates each label of `utilities` takes part in
     train_text: bool = True  # by the advantages
 
+    @property
+    def trains_choice(self) -> bool:
+        return type(self).utilities is not Objective.utilities
+
     def forced(self, formats: Sequence[str], size: int) -> Sequence[str | None]:
         """The format that each rollout must open with. None leaves it to the model."""
         return [None] * size
