@@ -80,7 +80,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._write(200, "text/event-stream", "".join(f"data: {json.dumps(c)}\n\n" for c in chunks))
 
     def _send(self, status, reply):
-        self._write(status, "application/json", json.dumps(reply))
+        text = reply.decode() if isinstance(reply, bytes) else json.dumps(reply)
+        self._write(status, "application/json", text)
 
     def _write(self, status, content_type, text):
         with suppress(ConnectionError):  # the client may have timed out, or been killed

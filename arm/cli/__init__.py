@@ -1,18 +1,21 @@
 """The `arm` command. It parses the arguments before it imports anything slow."""
 
 import argparse
+import errno
 import io
 import logging
 import os
 import re
 import sys
 
-from arm.errors import UserError
+from arm.errors import UserError, first_line
 from arm.tables import printable
 
 _MODES = "adaptive, consensus, or a format: direct, short_cot, code, long_cot or your own"
 _FORMATS = "--formats A,B names the formats of a model that has no record of them."
 _OVERRIDES = "Any recipe key is a flag too: --seed 1, --output_dir DIR, --grpo.objective grpo."
+
+_DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "file write failed")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -34,6 +37,12 @@ def main(argv: list[str] | None = None) -> None:
         commands.dispatch(command, arguments, overrides)
     except (UserError, PermissionError, NotADirectoryError, FileExistsError) as error:
         parser.exit(2, f"arm {command}: {printable(str(error))}\n")
+    except Exception as error:
+        # By its words, since safetensors and torch wrap it in errors of their own
+        if not any(words in str(error) for words in _DISK_FULL):
+            raise
+        advice = "Make room, and start the command again: it goes on from what is stored."
+        parser.exit(2, f"arm {command}: the disk is full ({first_line(error)}). {advice}\n")
     except KeyboardInterrupt:
         parser.exit(130, "\nInterrupted. A run or an evaluation resumes if you start it again.\n")
 

@@ -301,6 +301,8 @@ def load_recipe(name: str, overrides: dict[str, Any] | None = None) -> Recipe:
     """
     path, overrides = recipe_path(name), overrides or {}
     content = {"output_dir": Path("runs", path.stem), **read_yaml(path)}
+    if path.name == "recipe.yaml" and path.with_name("versions.json").exists():
+        content["output_dir"] = path.parent  # a run's own recipe, wherever the run was copied to
     recipe = validated(Recipe, overridden(content, overrides))
     if "num_processes" not in overrides or recipe.num_processes is None:
         return recipe

@@ -55,6 +55,7 @@ def make_card(
     return {
         "rows": rows,
         "removed": dict(+selection.removed),
+        "refused": teachers.refusals.listed,
         "formats": formats,
         "provenance": provenance,
     }

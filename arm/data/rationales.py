@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from arm.grading import is_correct
 from arm.method.formats import FormatSet
 from arm.store.rows import RationaleRow
+from arm.tasks.messages import is_text
 from arm.tasks.problem import Problem
 
 
@@ -40,6 +41,8 @@ class Checker:
         parsed, problem = self.formats.parse(completion), worked.problem
         if parsed.format is None or not parsed.valid:
             cause = "invalid_layout"
+        elif not is_text(completion):
+            cause = "broken_character"
         elif parsed.reasoning == "":
             cause = "empty"
         elif not is_correct(parsed.answer, problem.answer, problem.kind, problem.question):

@@ -6,20 +6,19 @@ replies through the same checks, so it builds the same set and asks only for wha
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from arm.config.recipe import TeacherSettings
 from arm.config.yaml_files import BUNDLED
-from arm.data.replies import Rejected
 from arm.errors import UserError
 from arm.method.formats import PAPER, FormatSpec
-from arm.models.backends.protocol import Backend, Completion, Refused, Request
-from arm.store.files import SCHEMA_VERSION, append_row, digest, open_to_append, read_jsonl
+from arm.models.backends.protocol import Backend, Completion, Request
+from arm.store.files import SCHEMA_VERSION, append_row, digest, open_to_append, read_log
 from arm.tasks.problem import Problem
 
 _PLACEHOLDER = "{question}"
-_REFUSALS_IN_A_ROW = 30
 _CHARACTERS_PER_TOKEN = 4
 
 
@@ -28,7 +27,10 @@ class ReplyStore:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.replies = {row["request"]: Completion(**row["reply"]) for row in read_jsonl(path)}
+        self.replies: dict[str, Completion] = {}
+        for _, row in read_log(path, {"request", "reply"}):
+            with suppress(TypeError):  # what is damaged is asked again
+                self._remember(row["request"], Completion(**row["reply"]))
 
     def __enter__(self) -> None:
         self._file = open_to_append(self.path)
@@ -37,10 +39,15 @@ class ReplyStore:
         self._file.close()
 
     def add(self, key: str, reply: Completion) -> None:
-        self.replies[key] = reply
-        append_row(
-            self._file, {"schema_version": SCHEMA_VERSION, "request": key, "reply": asdict(reply)}
-        )
+        if self._remember(key, reply):
+            row = {"schema_version": SCHEMA_VERSION, "request": key, "reply": asdict(reply)}
+            append_row(self._file, row)
+
+    def _remember(self, key: str, reply: Completion) -> bool:
+        """An empty reply is no reply, though release 1 stored it."""
+        if reply.text or reply.truncated:
+            self.replies[key] = reply
+        return key in self.replies
 
 
 class Teacher:
@@ -55,14 +62,13 @@ class Teacher:
         self.prompt = teachers_prompt(format, settings)
         self._first_request = asyncio.Lock()
         self._has_answered = False
-        self._refusals = 0
 
     async def ask(self, problem: Problem, attempt: int) -> Completion:
         key, request = self._request(problem, attempt)
-        if key not in self.store.replies:
-            self.store.add(key, await self._generate(request))
+        if not (reply := self.store.replies.get(key)):
+            self.store.add(key, reply := await self._generate(request))
         self._has_answered = True
-        return self.store.replies[key]
+        return reply
 
     def estimate(self, problems: list[Problem], attempts: int) -> str:
         requests = (self._request(problem, 0) for problem in problems)
@@ -78,19 +84,11 @@ class Teacher:
         )
 
     async def _generate(self, request: Request) -> Completion:
-        """The first request goes alone: if it fails, a setting or the key is wrong."""
+        """Until one is answered, requests go singly: a setting or the key may be wrong."""
         async with self._first_request:
             if not self._has_answered:
                 return await self.connect(self.settings).generate(request)
-        try:
-            reply = await self.connect(self.settings).generate(request)
-        except Refused as refusal:
-            self._refusals += 1
-            if self._refusals > _REFUSALS_IN_A_ROW:  # it is the account, not the question
-                raise
-            raise Rejected("refused") from refusal
-        self._refusals = 0
-        return reply
+        return await self.connect(self.settings).generate(request)
 
     def _request(self, problem: Problem, attempt: int) -> tuple[str, Request]:
         """A request and its key in the store. The teacher sees the question, and never the gold."""

@@ -14,7 +14,8 @@ from arm.data.teacher import ReplyStore, Teacher, prompt_file
 from arm.errors import UserError
 from arm.method.formats import FormatSet, FormatSpec
 from arm.models.backends import load_backend
-from arm.models.backends.protocol import Backend
+from arm.models.backends.protocol import Backend, Refused
+from arm.models.backends.refusals import Refusals
 
 RETRIES = 8  # the client backs off from half a second to eight, or as `Retry-After` says
 
@@ -36,6 +37,7 @@ class Teachers:
             for format in formats
             if (settings := teacher_of(format, data))
         }
+        self.refusals = Refusals(0)
         self._backends: dict[object, Backend] = {}
 
     def check_coverage(self, started: list[Worked]) -> None:
@@ -61,6 +63,7 @@ class Teachers:
     async def teach(self, started: list[Worked], checker: Checker) -> None:
         """Fill in the missing formats, with `concurrency` questions under way at once."""
         queue, bar = iter(started), tqdm(total=len(started), desc="teachers", unit="question")
+        self.refusals = Refusals(len(started))
 
         async def work() -> None:
             for worked in queue:
@@ -89,10 +92,16 @@ class Teachers:
                     break
                 try:
                     reply = await self.by_format[format.name].ask(worked.problem, attempt)
+                    self.refusals.answered()
                     written = await asyncio.to_thread(as_completion, reply, format, worked.problem)
                     checker.offer(worked, written)
                 except Rejected as rejection:
                     checker.reject(format.name, str(rejection))
+                except Refused as refusal:
+                    problem = worked.problem
+                    self.refusals.add(problem.task, problem.id, problem.question, refusal)
+                    checker.reject(format.name, "refused")
+                    break
             if format.name not in worked.completions and self.data.complete_only:
                 return  # the question is lost, so spend nothing on its dearer formats
 

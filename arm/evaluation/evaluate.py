@@ -3,29 +3,45 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, tee
+from concurrent.futures import Future
+from contextlib import contextmanager
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from arm.config.recipe import Evaluation, Generation, Source
 from arm.errors import Unreachable, UserError
-from arm.evaluation.output import claim_folder, write_results
-from arm.evaluation.samples import SAMPLES, graded
+from arm.evaluation.output import check_inputs, claim_folder, write_results
+from arm.evaluation.sample_log import Key, SampleLog
+from arm.evaluation.samples import RESULTS, SAMPLES, graded
+from arm.inference.futures import as_they_come
 from arm.inference.modes import Reply, check_modes
-from arm.inference.reasoner import CALIBRATION_QUESTIONS, Reasoner, in_order
+from arm.inference.reasoner import CALIBRATION_QUESTIONS, Reasoner
 from arm.models.backends.protocol import Refused
+from arm.models.backends.refusals import Refusals
 from arm.models.saved import formats_of
-from arm.store.files import append_row, open_to_append, read_jsonl
 from arm.store.fingerprints import model_digest, without_incidentals
+from arm.store.lock import owning
 from arm.store.rows import Draft, Result, Sample, Ungraded
 from arm.tasks import problems, resolve, sample
 from arm.tasks.digests import source_digests
 from arm.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)
-Job = tuple[Problem, str, int | None, int]  # a problem, a mode, a token budget, a sample number
+
+
+class Job(NamedTuple):
+    problem: Problem
+    mode: str
+    token_budget: int | None
+    number: int  # which of the k
+
+    @property
+    def key(self) -> Key:
+        return self.problem.task, self.problem.id, self.mode, self.token_budget, self.number
 
 
 def evaluate(
@@ -42,22 +58,34 @@ def evaluate(
     counts = [count_questions(source) for source in sources]  # a bad row fails before a model loads
     record = without_incidentals(settings.record(formats))
     record |= {"model": model, "weights": model_digest(model), "sources": source_digests(sources)}
-    claim_folder(folder, record, overwrite)
+    check_inputs(folder, sources)
+    with owning(folder):
+        claim_folder(folder, record, overwrite)
+        log, refusals = SampleLog(folder / SAMPLES), Refusals(sum(counts))
+        if left := sum(job.key not in log for job in _jobs(sources, settings)):
+            total = sum(counts) * len(_settings(settings)) * settings.k
+            jobs = (job for job in _jobs(sources, settings) if job.key not in log)
+            with _reasoner(model, settings, sources, sum(counts)) as reasoner, log:
+                samples = _generate(reasoner, jobs, settings, refusals)
+                for row in tqdm(samples, "evaluating", total, initial=total - left, mininterval=1):
+                    (folder / RESULTS).unlink(missing_ok=True)  # they would lack this sample
+                    log.add(row)
+        log.put_in_order(job.key for job in _jobs(sources, settings))
+        return write_results(folder, model, formats, settings.lenient, curves, refusals.listed)
 
-    done = sum(1 for _ in read_jsonl(folder / SAMPLES))
-    total = sum(counts) * len(_settings(settings)) * settings.k
-    if done < total:
-        generation = settings.model_dump(include=set(Generation.model_fields))
-        generation["seed"] = settings.seed or 0  # so that a resumed evaluation draws the same
-        with Reasoner(model, **generation) as reasoner, open_to_append(folder / SAMPLES) as file:
-            if settings.token_budget:
-                stride = max(1, sum(counts) // CALIBRATION_QUESTIONS)
-                every = (problem.prompt for source in sources for problem in _problems(source))
-                reasoner.calibrate(list(islice(every, 0, None, stride)))
-            samples = _generate(reasoner, islice(_jobs(sources, settings), done, None), settings)
-            for row in tqdm(samples, desc="evaluating", initial=done, total=total, mininterval=1):
-                append_row(file, row)
-    return write_results(folder, model, formats, settings.lenient, curves)
+
+@contextmanager
+def _reasoner(
+    model: str, settings: Evaluation, sources: list[Source], questions: int
+) -> Iterator[Reasoner]:
+    generation = settings.model_dump(include=set(Generation.model_fields))
+    generation["seed"] = settings.seed or 0  # so that a resumed evaluation draws the same
+    with Reasoner(model, **generation) as reasoner:
+        if settings.token_budget:
+            stride = max(1, questions // CALIBRATION_QUESTIONS)
+            every = (problem.prompt for source in sources for problem in _problems(source))
+            reasoner.calibrate(list(islice(every, 0, None, stride)))
+        yield reasoner
 
 
 def describe(settings: Evaluation) -> Iterator[str]:
@@ -108,21 +136,23 @@ def _jobs(sources: list[Source], settings: Evaluation) -> Iterator[Job]:
     for source in sources:
         for mode, budget in _settings(settings):
             for problem in _problems(source):
-                yield from ((problem, mode, budget, number) for number in range(settings.k))
+                yield from (Job(problem, mode, budget, number) for number in range(settings.k))
 
 
-def _generate(reasoner: Reasoner, jobs: Iterator[Job], settings: Evaluation) -> Iterator[Sample]:
-    to_submit, to_grade = tee(jobs)
-    futures = (
-        reasoner.submit(problem.prompt, mode, budget, sample=number, kind=problem.kind)
-        for problem, mode, budget, number in to_submit
-    )
-    replies = in_order(futures)
-    for problem, mode, budget, _ in to_grade:
+def _generate(
+    reasoner: Reasoner, jobs: Iterator[Job], settings: Evaluation, refusals: Refusals
+) -> Iterator[Sample]:
+    def submit(job: Job) -> Future[Reply]:
+        problem, mode, budget, number = job
+        return reasoner.submit(problem.prompt, mode, budget, sample=number, kind=problem.kind)
+
+    for (problem, mode, budget, number), future in as_they_come(jobs, submit):
         try:
-            reply = next(replies)
-        except Refused as error:
-            raise UserError(f"{problem.task}, question {problem.id}: {error}") from error
+            reply = future.result()
+        except Refused as refusal:
+            refusals.add(problem.task, problem.id, problem.question, refusal)
+            continue
+        refusals.answered()
         row: Ungraded = {
             "id": problem.id,
             "task": problem.task,
@@ -132,6 +162,7 @@ def _generate(reasoner: Reasoner, jobs: Iterator[Job], settings: Evaluation) -> 
             "answer": problem.answer,
             "mode": mode,
             "token_budget": budget,
+            "sample": number,
             "completion": reply.completion,
             "tokens": reply.tokens,
             "truncated": reply.truncated,

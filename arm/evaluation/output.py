@@ -1,17 +1,20 @@
 """An evaluation's folder: its settings, samples, results and report."""
 
+import json
+import shutil
 import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from arm.config.recipe import Source
 from arm.errors import UserError
 from arm.evaluation import verdict
 from arm.evaluation.metrics import mean_over_tasks, summarise
 from arm.evaluation.report import write_report
 from arm.evaluation.samples import (
-    DERIVED,
     RESULTS,
-    SAMPLES,
     SETTINGS,
     stored_formats,
     stored_results,
@@ -21,6 +24,7 @@ from arm.evaluation.table import results_table
 from arm.inference.diagnosis import warn_if_invalid
 from arm.method.formats import PAPER, FormatSet
 from arm.store.files import changed_keys, read_json, write_json
+from arm.store.ownership import EVALUATION_FILES, clear, ours
 from arm.store.rows import Result
 from arm.store.run_folder import RunFolder
 from arm.tables import printable
@@ -30,29 +34,67 @@ _REPORT = "report.html"
 
 def claim_folder(folder: Path, settings: dict[str, Any], overwrite: bool) -> None:
     """Keep samples that these same settings made. Replace any others only when told to."""
-    if folder.is_file():
-        raise UserError(f"The output folder {folder} is a file.")
-    outputs = [folder / name for name in (SAMPLES, DERIVED, RESULTS, _REPORT)]
-    stored = read_json(folder / SETTINGS) if (folder / SETTINGS).exists() else {}
-    changes = changed_keys(stored, settings)
-    if changes and any(path.exists() and path.stat().st_size for path in outputs):
-        if not overwrite:
-            raise UserError(
-                f"{folder} holds an evaluation with other settings ({', '.join(changes)}). "
-                "Choose another --output_dir, or pass --overwrite."
-            )
-        for path in outputs:
-            path.unlink(missing_ok=True)
+    if check_folder(folder, settings, overwrite):
+        clear(folder, EVALUATION_FILES)
     write_json(folder / SETTINGS, settings)
 
 
+def check_folder(folder: Path, settings: dict[str, Any], overwrite: bool) -> bool:
+    """Whether other settings made what it holds. A stranger's file is never ours to replace."""
+    found, stored = ours(folder, EVALUATION_FILES), {}
+    with suppress(OSError, ValueError):
+        stored = json.loads((folder / SETTINGS).read_bytes())
+    if found and not (isinstance(stored, dict) and {"schema_version", "sources"} <= stored.keys()):
+        raise UserError(
+            f"{found[0]} exists, and no evaluation made it. Choose another --output_dir."
+        )
+    changes = changed_keys(read_json(folder / SETTINGS), settings) if found else []
+    if changes and not overwrite and any(p.name != SETTINGS and p.stat().st_size for p in found):
+        raise UserError(
+            f"{folder} holds an evaluation with other settings ({', '.join(changes)}). "
+            "Choose another --output_dir, or pass --overwrite."
+        )
+    return bool(changes)
+
+
+def check_inputs(folder: Path, sources: Iterable[Source]) -> None:
+    outputs = {(folder / name).resolve() for name in EVALUATION_FILES}
+    if any(Path(source.path).resolve() in outputs for source in sources):
+        raise UserError(
+            f"Writing to {folder} would overwrite the input. Choose another --output_dir."
+        )
+
+
+@contextmanager
+def all_at_once(folder: Path) -> Iterator[Path]:
+    """A folder to fill, whose files then take the place of the evaluation in `folder`."""
+    draft = folder / ".arm-draft"
+    draft.mkdir(exist_ok=True)
+    try:
+        yield draft
+        (folder / RESULTS).unlink(missing_ok=True)  # without it, no reader takes the rest
+        for name in reversed(EVALUATION_FILES):
+            (draft / name).replace(folder / name)
+    finally:
+        shutil.rmtree(draft)
+
+
 def write_results(
-    folder: Path, model: str, formats: FormatSet, lenient: bool, curves: Path | None = None
+    folder: Path,
+    model: str,
+    formats: FormatSet,
+    lenient: bool,
+    curves: Path | None = None,
+    refused: Sequence[dict[str, str]] = (),
 ) -> list[Result]:
     results = summarise(stored_samples(folder), model, formats, lenient)
     lines = verdict.of_evaluation(results, stored_samples(folder))
+    if refused:
+        lines.append(
+            f"{len(refused):,} question(s) got no reply in some mode, and are left out there."
+        )
     write_report(folder / _REPORT, lines, results, stored_samples(folder), curves)
-    write_json(folder / RESULTS, {"verdict": lines, "results": results})
+    write_json(folder / RESULTS, {"verdict": lines, "results": results, "refused": refused})
     return results
 
 

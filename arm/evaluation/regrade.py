@@ -9,13 +9,19 @@ from typing import cast
 from arm.config.formats import format_set
 from arm.config.recipe import Scoring, Source
 from arm.errors import UserError
-from arm.evaluation.output import claim_folder, write_results
-from arm.evaluation.samples import DERIVED, SAMPLES, graded, grouped, stored_formats
+from arm.evaluation.output import (
+    all_at_once,
+    check_folder,
+    check_inputs,
+    write_results,
+)
+from arm.evaluation.samples import DERIVED, SAMPLES, SETTINGS, graded, grouped, stored_formats
 from arm.grading import comparison
 from arm.inference.consensus import Consensus
 from arm.inference.modes import check_modes
 from arm.method.formats import FormatSet
-from arm.store.files import read_jsonl, write_jsonl
+from arm.store.files import read_jsonl, write_json, write_jsonl
+from arm.store.lock import owning
 from arm.store.rows import Result, Sample, Ungraded
 from arm.tasks import convert
 from arm.tasks.digests import source_digests
@@ -27,20 +33,19 @@ def score(file: str, settings: Scoring, folder: Path, overwrite: bool = False) -
     source = Source(path=file, name=Path(file).stem, kind=settings.kind)
     if settings.kind:
         comparison(settings.kind)
-    if Path(file).resolve() in ((folder / name).resolve() for name in (SAMPLES, DERIVED)):
-        raise UserError(
-            f"Scoring into {folder} would overwrite the input. Choose another --output_dir."
-        )
+    check_inputs(folder, [source])
     for _ in _read(source):  # a bad row fails before anything is written
         pass
     formats = format_set(settings.formats, stored_formats(Path(file).parent))
     check_modes([], formats, settings.voters)
-    record = settings.record(formats)
-    claim_folder(folder, record | {"sources": source_digests([source])}, overwrite)
-
-    write_jsonl(folder / SAMPLES, (graded(row, settings, formats) for row in _read(source)))
-    write_jsonl(folder / DERIVED, _derive(folder / SAMPLES, settings, formats))
-    return write_results(folder, file, formats, settings.lenient)
+    record = settings.record(formats) | {"sources": source_digests([source])}
+    with owning(folder):
+        check_folder(folder, record, overwrite)
+        with all_at_once(folder) as draft:
+            write_json(draft / SETTINGS, record)
+            write_jsonl(draft / SAMPLES, (graded(row, settings, formats) for row in _read(source)))
+            write_jsonl(draft / DERIVED, _derive(draft / SAMPLES, settings, formats))
+            return write_results(draft, file, formats, settings.lenient)
 
 
 def _read(source: Source) -> Iterator[Ungraded]:

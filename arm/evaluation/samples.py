@@ -17,6 +17,7 @@ from arm.method.answers import answer_of, any_answer
 from arm.method.formats import FormatSet
 from arm.store.files import read_json, read_jsonl
 from arm.store.rows import Result, Sample, Ungraded
+from arm.store.run_folder import RunFolder
 
 Setting = tuple[str, str, int | None]  # task, mode, token budget
 
@@ -70,8 +71,20 @@ def evaluation_folder(folder: Path) -> Path:
     """A run's folder stands for the evaluation in it."""
     for candidate in (folder, folder / "eval"):
         if (candidate / RESULTS).exists():
+            _check_is_current(candidate)
             return candidate
     raise UserError(f"There is no finished evaluation ({RESULTS}) in {folder}.")
+
+
+def _check_is_current(evaluation: Path) -> None:
+    run = RunFolder(evaluation.resolve().parent)
+    if evaluation.resolve() in (run.evaluation, run.sft_evaluation) and run.versions.exists():
+        weights = read_json(evaluation / SETTINGS).get("weights", "")
+        if run.outdates(evaluation.resolve(), weights):
+            raise UserError(
+                f"{evaluation} is of a model that its run has since trained again. Finish that "
+                f"run: arm run {run.recipe} --overwrite"
+            )
 
 
 def grouped(samples: Iterable[T], key: Callable[[T], Any]) -> Iterator[list[T]]:

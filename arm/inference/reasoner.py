@@ -9,8 +9,7 @@ import logging
 import math
 import threading
 import weakref
-from collections import deque
-from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from typing import Any, Self, TypeVar
@@ -19,14 +18,14 @@ from arm.config.recipe import Generation
 from arm.config.settings import validated
 from arm.errors import UserError
 from arm.inference.budget import Calibration, Dial
+from arm.inference.futures import in_order
 from arm.inference.modes import Modes, Reply, check_modes, reseeded
 from arm.models.backends import load_backend
-from arm.models.backends.protocol import Backend, OnText, Request
+from arm.models.backends.protocol import Backend, OnText, Refused, Request
 from arm.models.saved import formats_of
-from arm.tasks.messages import Messages, as_messages, question_text
+from arm.tasks.messages import Messages, as_messages, check_is_text, question_text
 
 CALIBRATION_QUESTIONS = 256
-_IN_FLIGHT = 1024
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -114,7 +113,9 @@ class Reasoner:
             raise UserError("A token budget needs some questions to calibrate on.")
         count = min(len(questions), CALIBRATION_QUESTIONS)
         sample = [questions[i * len(questions) // count] for i in range(count)]
-        futures = (self._start(self._modes.measure(self._request(q, -1))) for q in sample)
+        futures = [self._start(self._modes.measure(self._request(q, -1))) for q in sample]
+        if answered := [f for f in futures if not isinstance(f.exception(), Refused)]:
+            count, futures = len(answered), answered
         logprobs, costs = zip(*in_order(futures), strict=True)
         self._calibration, self._dials = Calibration(logprobs, costs), {}
         logger.info("Calibrating on %d questions took %d tokens.", count, sum(map(sum, costs)))
@@ -140,6 +141,7 @@ class Reasoner:
         if not question or not question_text(question).strip():
             raise UserError("The question is empty.")
         messages = as_messages(question, self.settings.system_prompt)
+        check_is_text(messages)
         sampling = self.settings.model_dump(include={"temperature", "top_p", "max_tokens", "seed"})
         request = Request(messages, openings=self.formats.openings, **sampling | overrides)
         return reseeded(request, sample, messages)
@@ -179,18 +181,3 @@ def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
     loop.call_soon_threadsafe(loop.stop)
     if thread is not threading.current_thread():  # garbage can be collected in any thread
         thread.join()
-
-
-def in_order(futures: Iterable[Future[T]]) -> Iterator[T]:
-    """Results in order, from a lazy stream of futures of which a bounded number run at once."""
-    window: deque[Future[T]] = deque()
-    try:
-        for future in futures:
-            window.append(future)
-            while window and (len(window) >= _IN_FLIGHT or window[0].done()):
-                yield window.popleft().result()
-        while window:
-            yield window.popleft().result()
-    finally:
-        for future in window:
-            future.cancel()

@@ -4,6 +4,8 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 
 from arm.config.formats import format_set, keys_of
 from arm.config.recipe import Recipe
@@ -14,13 +16,24 @@ from arm.run import launcher
 from arm.run.preflight import check
 from arm.run.records import Records
 from arm.run.stages import STAGES
+from arm.store.lock import owning, owning_as_a_stage
 
 logger = logging.getLogger(__name__)
 
 
 def run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool = False) -> None:
     """Run `stages`, or all. With `overwrite`, redo those whose settings have changed."""
-    recipe = settled(recipe)
+    with _owning(recipe.output_dir):
+        _run(settled(recipe), stages, overwrite)
+
+
+def _owning(folder: Path) -> AbstractContextManager[None]:
+    if not is_main_rank():
+        return nullcontext()
+    return owning_as_a_stage(folder) if launcher.CHILD_MARK in os.environ else owning(folder)
+
+
+def _run(recipe: Recipe, stages: Sequence[str] | None, overwrite: bool) -> None:
     records = Records(recipe)
     stages = [stage for stage in stages or records.stages if stage in records.stages]
     if not stages:

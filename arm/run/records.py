@@ -15,7 +15,9 @@ from arm.errors import UserError
 from arm.run.stages import STAGES
 from arm.store.files import changed_keys, digest, file_digest, read_json, write_json
 from arm.store.fingerprints import BATCH_SIZE, by_total_batch
+from arm.store.ownership import EVALUATION_FILES, clear, ours
 from arm.store.run_folder import RunFolder, ranks_of
+from arm.tasks import evaluation_sources
 
 
 class Records:
@@ -24,7 +26,7 @@ class Records:
         self.stages = [name for name, stage in STAGES.items() if stage.is_in(recipe)]
 
     def outputs(self, stage: str) -> list[Path]:
-        return STAGES[stage].outputs(self.folder)
+        return list(STAGES[stage].outputs(self.folder))
 
     def home(self, stage: str) -> Path:
         return self.outputs(stage)[-1]
@@ -35,7 +37,7 @@ class Records:
         return earlier[:1] + [name for name in earlier if STAGES[name].trains]
 
     def is_done(self, stage: str) -> bool:
-        return bool(self.record(stage).get("done"))
+        return bool(self.record(stage).get("done")) and STAGES[stage].product(self.folder).exists()
 
     def is_current(self, stage: str) -> bool:
         return self.is_done(stage) and not self.changes(stage)
@@ -58,13 +60,17 @@ class Records:
         return next((count for count in map(self._processes, stages) if count > 1), None)
 
     def check_is_ours(self) -> None:
-        """A stage clears its folders, so they must not hold anything else, or our own input."""
+        """A stage replaces files by their names, so none may be a stranger's, or our own input."""
         if problem := next(self._obstacles(), None):
             raise UserError(f"{problem} Choose another --output_dir.")
 
     def _obstacles(self) -> Iterator[str]:
         if self.folder.root.is_file():
             yield f"{self.folder.root} is a file."
+        tasks = {Path(source.path).resolve() for source in evaluation_sources(self.recipe)}
+        for folder in self.outputs("eval"):
+            for path in tasks & {path.resolve() for path in ours(folder, EVALUATION_FILES)}:
+                yield f"The run reads from {path}, and would replace it."
         if self.folder.recipe.exists() and not self.folder.versions.exists():
             yield f"{self.folder.recipe} would be overwritten."
         named = [self.recipe.model, *(source.path for source in self.recipe.data.training_sources)]
@@ -73,7 +79,13 @@ class Records:
             for path in filter(Path.exists, self.outputs(stage)):
                 if any(found.is_relative_to(path.resolve()) and found.exists() for found in inputs):
                     yield f"The run reads from {path}, and would replace it."
-                if not self.record(stage) and (path.is_file() or any(path.iterdir())):
+                # A kill can leave a first record half written, or a lock.
+                held = (
+                    [path]
+                    if path.is_file()
+                    else set(path.glob("[!.]*")) - set(path.glob("*.partial"))
+                )
+                if held and not self.record(stage):
                     yield f"{path} exists, and no run made it."
 
     def begin(self, stage: str) -> None:
@@ -81,9 +93,8 @@ class Records:
         record, settings = self.record(stage), self._settings(stage)
         if record and self._differences(stage):
             write_json(self.home(stage) / "stage.json", record | {"done": False})
-            for path in self.outputs(stage):
-                if path.exists():
-                    shutil.rmtree(path)
+            for folder, patterns in STAGES[stage].outputs(self.folder).items():
+                clear(folder, patterns)
         write_json(self.home(stage) / "stage.json", {"done": False, "settings": settings})
 
     def finish(self, stage: str, summary: dict[str, Any]) -> None:

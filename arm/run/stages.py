@@ -13,17 +13,21 @@ from arm.data.job import DataJob
 from arm.method.objectives import BUNDLED_OBJECTIVES
 from arm.store.files import file_digest
 from arm.store.fingerprints import code_digests, given_keys, model_digest
+from arm.store.ownership import DATA_FILES, EVALUATION_FILES, MODEL_FILES, TRAINING_FILES
 from arm.store.run_folder import RunFolder, TrainingFolder
 from arm.tasks import evaluation_sources, held_out_grader, recipe_sources
 from arm.tasks.digests import source_digests
 from arm.training.card import model_card
 from arm.training.job import TrainingJob
 
+Outputs = dict[Path, tuple[str, ...]]  # folders, and the files in each that are ours
+
 
 @dataclass(frozen=True)
 class Stage:
     name: str  # but for the first, also its key in a recipe
-    outputs: Callable[[RunFolder], list[Path]]  # the last holds its record
+    outputs: Callable[[RunFolder], Outputs]  # the last holds its record
+    product: Callable[[RunFolder], Path]  # without this file, it is not done
     settings: Callable[[Recipe], dict[str, Any]]  # all in the recipe that its result depends on
     run: Callable[[Recipe, RunFolder], dict[str, Any]]  # gives a summary for the record
     trains: bool = False
@@ -136,13 +140,44 @@ def _adapter(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
 STAGES = {
     stage.name: stage
     for stage in (
-        Stage("prepare", lambda run: [run.data.root], _prepare_settings, _prepare),
-        Stage("sft", lambda run: [run.sft.root], _sft_settings, _sft, trains=True),
         Stage(
-            "grpo", lambda run: [run.grpo.model, run.grpo.root], _grpo_settings, _grpo, trains=True
+            "prepare",
+            lambda run: {run.data.root: DATA_FILES},
+            lambda run: run.data.rl,
+            _prepare_settings,
+            _prepare,
         ),
-        Stage("eval", lambda run: [run.sft_evaluation, run.evaluation], _eval_settings, _eval),
-        Stage("adapter", lambda run: [run.adapter], lambda recipe: {}, _adapter, uses_gpu=False),
+        Stage(
+            "sft",
+            lambda run: {run.sft.root: TRAINING_FILES},
+            lambda run: run.sft.weights,
+            _sft_settings,
+            _sft,
+            trains=True,
+        ),
+        Stage(
+            "grpo",
+            lambda run: {run.grpo.model: MODEL_FILES, run.grpo.root: TRAINING_FILES},
+            lambda run: run.grpo.weights,
+            _grpo_settings,
+            _grpo,
+            trains=True,
+        ),
+        Stage(
+            "eval",
+            lambda run: dict.fromkeys([run.sft_evaluation, run.evaluation], EVALUATION_FILES),
+            lambda run: run.evaluation / "results.json",
+            _eval_settings,
+            _eval,
+        ),
+        Stage(
+            "adapter",
+            lambda run: {run.adapter: MODEL_FILES},
+            lambda run: run.adapter / "adapter_model.safetensors",
+            lambda recipe: {},
+            _adapter,
+            uses_gpu=False,
+        ),
     )
 }
 

@@ -28,6 +28,7 @@ from arm.run.records import Records
 from arm.run.stages import STAGES
 from arm.run.workers import RunAll, gpus_of_a_worker, stage_runner
 from arm.store.files import digest
+from arm.store.lock import owning
 from arm.training.checks import check_packages
 
 logger = logging.getLogger(__name__)
@@ -81,11 +82,11 @@ def sweep(
 
     for variant in variants:
         _check_machine(variant.recipe, workers)
-    with stage_runner(workers, overwrite) as run_all:
+    with owning(folder), stage_runner(workers, overwrite) as run_all:
         for stage in STAGES:
             going = [variant for variant in variants if not variant.failure]
             _make(stage, _alike(going, stage), run_all)
-    _report(variants, folder)
+        _report(variants, folder)
 
 
 def _combinations(varied: dict[str, list[Any]], overrides: dict[str, Any]) -> list[dict[str, Any]]:
@@ -148,7 +149,8 @@ def _make(stage: str, groups: list[list[Variant]], run_all: RunAll) -> None:
         for variant in group:
             variant.failure = maker.failure
             if not (maker.failure or variant.has(stage)):
-                _share(stage, maker.records, variant.records)
+                with owning(variant.recipe.output_dir):
+                    _share(stage, maker.records, variant.records)
 
 
 def _share(stage: str, maker: Records, taker: Records) -> None:

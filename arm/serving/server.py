@@ -1,6 +1,7 @@
 """The routes, the limits, and the life of one request."""
 
 import asyncio
+import json
 import logging
 import os
 import secrets
@@ -12,7 +13,7 @@ from typing import Any
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import StreamingResponse
 from pydantic import Field, PositiveInt
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -134,7 +135,7 @@ class _Exchange:
             raise error
         if self.chat.stream:
             return StreamingResponse(self._events(), media_type="text/event-stream")
-        return JSONResponse(self.response.whole(*await self._finished()))
+        return _json(self.response.whole(*await self._finished()))
 
     async def _events(self) -> AsyncIterator[str]:
         try:
@@ -192,6 +193,9 @@ def _as_api_error(error: Exception) -> APIError:
 
 async def _error_response(request: Request, error: Exception) -> Response:
     found = _as_api_error(error)
-    return JSONResponse(
-        found.body, found.status, {"Retry-After": "1"} if found.status == 429 else None
-    )
+    return _json(found.body, found.status, {"Retry-After": "1"} if found.status == 429 else None)
+
+
+def _json(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """In ASCII, since a lone surrogate has no UTF-8."""
+    return Response(json.dumps(body), status, headers, "application/json")

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -10,13 +12,25 @@ from arm.errors import UserError
 
 SCHEMA_VERSION = 1
 
+logger = logging.getLogger(__name__)
 
-def write_text(path: Path, text: str) -> None:
-    """Replace a file in one step, so that a kill leaves the old one or the new one."""
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Write a file that takes the place of `path` in one step: a kill leaves the old or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    try:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -25,9 +39,11 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is damaged, or is not ARM's.")
     if content.pop("schema_version", SCHEMA_VERSION) > SCHEMA_VERSION:
         raise UserError(f"{path} was written by a newer version of ARM. Upgrade to read it.")
     return content
@@ -38,15 +54,37 @@ def append_row(file: TextIO, row: Mapping[str, Any]) -> None:
 
 
 def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    with path.open("w") as file:
+    with replacing(path) as file:
         file.writelines(json.dumps(row, default=str) + "\n" for row in rows)
 
 
 def read_jsonl(path: Path) -> Iterator[Any]:
     """The rows of a file that we wrote, if it exists, without a last line that a kill tore."""
-    if path.exists():
-        with path.open("rb") as file:
-            yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+    for number, _, row in _lines(path):
+        if row is None:
+            raise UserError(f"{path}, line {number}, is damaged. Mend it, or delete the file.")
+        yield row
+
+
+def read_log(path: Path, keys: Set[str]) -> Iterator[tuple[int, Any]]:
+    """Rows and their offsets, of a file whose damaged rows will simply be made again."""
+    for number, offset, row in _lines(path):
+        if row and keys <= row.keys():
+            yield offset, row
+        else:
+            logger.warning("%s, line %d, is damaged, and is passed over.", path, number)
+
+
+def _lines(path: Path) -> Iterator[tuple[int, int, dict[str, Any] | None]]:
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if line.endswith(b"\n") and line.strip():
+                row = None
+                with suppress(ValueError):
+                    row = json.loads(line)
+                yield number, file.tell() - len(line), row if isinstance(row, dict) else None
 
 
 def open_to_append(path: Path) -> TextIO:

@@ -40,6 +40,7 @@ class Ungraded(Draft):
     answer: str  # the gold
     mode: str
     token_budget: int | None
+    sample: NotRequired[int]  # which of the k, from 0
     drafts: NotRequired[list[Draft]]
     tokens_paper_rule: NotRequired[int | None]
 

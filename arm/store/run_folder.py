@@ -8,7 +8,8 @@ from pathlib import Path
 import yaml
 
 from arm.config.recipe import Recipe
-from arm.store.files import write_json, write_text
+from arm.store.files import read_json, write_json, write_text
+from arm.store.fingerprints import model_digest
 
 _PACKAGES = (
     "arm-reasoning",
@@ -37,6 +38,12 @@ class TrainingFolder:
         self.initial, self.adapter = root / "initial", root / "adapter"
         self.checkpoints, self.metrics = root / "checkpoints", root / "metrics.jsonl"
 
+    @property
+    def weights(self) -> Path:
+        """Their one file, or the index of several."""
+        index = self.model / "model.safetensors.index.json"
+        return index if index.exists() else self.model / "model.safetensors"
+
 
 class RunFolder:
     def __init__(self, root: Path) -> None:
@@ -48,6 +55,15 @@ class RunFolder:
         self.grpo = TrainingFolder(root / "grpo", root / "model")
         self.evaluation, self.sft_evaluation = root / "eval", root / "eval_sft"
         self.adapter = root / "adapter"
+
+    def outdates(self, evaluation: Path, weights: str) -> bool:
+        """Whether this run has begun to replace the model of which it has this evaluation."""
+        is_final = evaluation.name == self.evaluation.name and self.grpo.root.exists()
+        stage = self.grpo if is_final else self.sft
+        if not (stage.root / "stage.json").exists():
+            return False
+        replaced = stage.weights.exists() and model_digest(str(stage.model)) != weights
+        return replaced or not read_json(stage.root / "stage.json").get("done")
 
     def save_recipe(self, recipe: Recipe) -> None:
         versions = {"python": platform.python_version()}

@@ -1,5 +1,9 @@
 """A question as chat messages."""
 
+import re
+
+from arm.errors import UserError
+
 Messages = list[dict[str, str]]
 
 
@@ -14,3 +18,13 @@ def question_text(question: str | Messages) -> str:
     """The last thing that the user said."""
     said = [message["content"] for message in as_messages(question) if message["role"] == "user"]
     return said[-1] if said else ""
+
+
+def is_text(text: str) -> bool:
+    """JSON can spell half of a character, a lone surrogate, which no tokenizer takes."""
+    return not re.search("[\\ud800-\\udfff]", text)
+
+
+def check_is_text(messages: Messages) -> None:
+    if not all(is_text(str(message["content"])) for message in messages):
+        raise UserError("the question holds half of a character (a lone surrogate); remove it")

@@ -10,7 +10,7 @@ from arm.errors import UserError
 from arm.grading import KINDS, infer_kind
 from arm.grading.wrappers import last_box
 from arm.store.rows import QuestionRow
-from arm.tasks.messages import Messages, as_messages, question_text
+from arm.tasks.messages import Messages, as_messages, check_is_text, question_text
 from arm.tasks.options import gold_letter, read_options, with_options
 from arm.tasks.rows import Row, cell_text, column_key
 
@@ -91,6 +91,7 @@ def read_prompt(row: Row, source: Source) -> Messages:
 
 def read_problem(row: Row, source: Source, number: int) -> Problem:
     prompt, columns = read_prompt(row, source), source.columns
+    check_is_text(prompt)
     question = question_text(prompt)
     gold, rationale = read_gold(row, columns)
     if options := read_options(_cells("options", columns, row)):

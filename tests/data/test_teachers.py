@@ -105,7 +105,8 @@ def test_a_wrong_key_or_model_stops_at_once(cli, server, monkeypatch, status):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     server.reply = lambda body: failure(status, f"No good: {KEY}")
     outcome = cli("prepare", recipe(server.url, sums(40)), status=2)
-    assert len(server.requests) == 1 and "'short_cot' at" in outcome.err and KEY not in outcome.err
+    assert len(server.requests) <= (6 if status == 400 else 1)  # a tenth may be refused
+    assert "'short_cot' at" in outcome.err and KEY not in outcome.err
 
 
 def test_attempts_are_limited_and_a_lost_question_costs_no_more(cli, server):

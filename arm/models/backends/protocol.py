@@ -53,6 +53,10 @@ class BackendError(Unreachable):
     """The server is down, fails, or does not accept our key or model."""
 
 
+class NoReply(Refused, BackendError):
+    """Each time, the server aborted this request, or gave no text."""
+
+
 def tokens_to_generate(request: Request, prompt: int, prefill: int, context: int) -> int:
     """The limit shrinks to fit the context. The question is never cut."""
     if prompt + prefill >= context:

@@ -11,6 +11,7 @@ from arm.models.backends.prompting import ByMessages, ByTokens, NotHonoured, Pro
 from arm.models.backends.protocol import (
     BackendError,
     Completion,
+    NoReply,
     OnText,
     Request,
     tokens_to_generate,
@@ -113,7 +114,7 @@ class OpenAIBackend:
                 on_text(_joined(prompt, request.prefill, output.text))
 
         body = prompt.body | sampling | self.extra_body
-        output = await self.upstream.complete(prompt.route, body, follow if on_text else None)
+        output = await self._whole_reply(prompt.route, body, follow if on_text else None)
         if output.usage.get("completion_tokens") is None:
             raise BackendError(f"{self.client.base_url} does not report how many tokens it used.")
         text = _reply_text(output, request)
@@ -125,6 +126,19 @@ class OpenAIBackend:
             tokens=prompt.prefilled + output.usage["completion_tokens"],
             prompt_tokens=max(0, output.usage.get("prompt_tokens", 0) - prompt.prefilled),
             truncated=output.finish_reason == "length",
+        )
+
+    async def _whole_reply(
+        self, route: str, body: dict[str, Any], follow: Callable[[Output], None] | None
+    ) -> Output:
+        for _ in range(1 + self.client.max_retries):
+            output = await self.upstream.complete(route, body, follow)
+            if not output.is_missing:
+                return output
+            if follow and output.text:  # the client has seen it, so it cannot begin again
+                break
+        raise NoReply(
+            f"{self.upstream} gave no whole reply (finish_reason: {output.finish_reason})."
         )
 
     async def _limit(self, request: Request, prompt: Prompt) -> int | None:

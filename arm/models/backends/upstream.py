@@ -4,6 +4,7 @@ Replies are read as plain JSON, which costs a fraction of the client's typed obj
 """
 
 import asyncio
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +27,10 @@ class NotFound(BackendError):
     """The server lacks this route or this model."""
 
 
+class _NotACompletion(Exception):
+    pass
+
+
 @dataclass
 class Output:
     """A reply of either route, whole or so far."""
@@ -36,9 +41,21 @@ class Output:
     usage: Json = field(default_factory=dict)
     prompt_logprobs: list[Json | None] | None = None
 
+    @property
+    def is_missing(self) -> bool:
+        empty = not (self.text or self.thinking) and self.finish_reason != "length"
+        return empty or self.finish_reason in ("abort", "error")
+
     def add(self, reply: Json) -> None:
         """`reply` is a whole one, or a chunk of a stream."""
-        self.usage = reply.get("usage") or self.usage
+        try:
+            self._add(reply)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise _NotACompletion from error
+
+    def _add(self, reply: Json) -> None:
+        counts = (reply.get("usage") or {}).items()
+        self.usage = {name: count for name, count in counts if type(count) is int} or self.usage
         for choice in (reply.get("choices") or [])[:1]:
             message = choice.get("message") or choice.get("delta") or {}
             content = choice.get("text") or message.get("content")
@@ -92,7 +109,8 @@ class Upstream:
         if not isinstance(reply, dict) or not reply.get("choices"):
             raise BackendError(f"{self.client.base_url} did not answer with a chat completion.")
         output = Output()
-        output.add(reply)
+        with self._translated_errors():
+            output.add(reply)
         return output
 
     async def count(self, **content: Any) -> int | None:
@@ -107,7 +125,7 @@ class Upstream:
             except openai.APIStatusError as error:
                 if error.status_code in _PASSING_TROUBLE:
                     return None
-        if isinstance(reply, dict) and "count" in reply:
+        if isinstance(reply, dict) and type(reply.get("count")) is int:
             return int(reply["count"])
         self.can_tokenize = False
         return None
@@ -125,7 +143,7 @@ class Upstream:
             await self._no_retries.with_options(timeout=_CONNECT_SECONDS).models.list()
 
     async def _model_card(self) -> Json:
-        with suppress(openai.APIStatusError):
+        with suppress(openai.APIStatusError, ValueError, AttributeError, TypeError):
             listing = await self._no_retries.get("/models", cast_to=object)
             cards = listing.get("data", []) if isinstance(listing, dict) else []
             return next((card for card in cards if card.get("id") == self.model), {})
@@ -150,6 +168,8 @@ class Upstream:
         """The cause is left out of the traceback, and the key out of the text: servers echo it."""
         try:
             yield
+        except (json.JSONDecodeError, UnicodeDecodeError, _NotACompletion):
+            raise BackendError(f"{self} answered with malformed JSON.") from None
         except openai.APIError as error:
             detail = error.message.replace(self.client.api_key, "[key]")[:500]
             match getattr(error, "status_code", None):

@@ -1,0 +1,51 @@
+"""Lazy streams of work, of which a bounded amount is under way at once."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import TypeVar
+
+_IN_FLIGHT = 1024
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+
+def in_order(futures: Iterable[Future[T]]) -> Iterator[T]:
+    """Results in order, from a lazy stream of futures of which a bounded number run at once."""
+    window: deque[Future[T]] = deque()
+    try:
+        for future in futures:
+            window.append(future)
+            while window and (len(window) >= _IN_FLIGHT or window[0].done()):
+                yield window.popleft().result()
+        while window:
+            yield window.popleft().result()
+    finally:
+        for future in window:
+            future.cancel()
+
+
+def as_they_come(
+    items: Iterable[Item], submit: Callable[[Item], Future[T]]
+) -> Iterator[tuple[Item, Future[T]]]:
+    """Each item with its finished future, so that a slow one holds back no other."""
+    waiting: dict[Future[T], Item] = {}
+    finished: SimpleQueue[Future[T]] = SimpleQueue()
+
+    def take() -> tuple[Item, Future[T]]:
+        future = finished.get()
+        return waiting.pop(future), future
+
+    try:
+        for item in items:
+            waiting[future := submit(item)] = item
+            future.add_done_callback(finished.put)
+            while len(waiting) >= _IN_FLIGHT or not finished.empty():
+                yield take()
+        while waiting:
+            yield take()
+    finally:
+        for future in waiting:
+            future.cancel()

@@ -1,0 +1,39 @@
+"""Questions that a model would not answer: counted and named, until there are too many."""
+
+import logging
+
+from arm.errors import UserError
+from arm.models.backends.protocol import Refused
+from arm.tables import printable
+
+logger = logging.getLogger(__name__)
+
+MOST_SHARE = 0.1
+_MOST_IN_A_ROW = 30  # then it is a setting or the account, and not the questions
+
+
+class Refusals:
+    def __init__(self, questions: int) -> None:
+        self.questions, self._in_a_row = questions, 0
+        self._by_question: dict[tuple[str, str], dict[str, str]] = {}
+
+    @property
+    def listed(self) -> list[dict[str, str]]:
+        return [self._by_question[key] for key in sorted(self._by_question)]
+
+    def answered(self) -> None:
+        self._in_a_row = 0
+
+    def add(self, task: str, id: str, question: str, refusal: Refused) -> None:
+        if (task, id) in self._by_question:
+            return
+        self._by_question[task, id] = {"task": task, "id": id, "reason": str(refusal)}
+        self._in_a_row += 1
+        named = f"{task}, question {id} ({question[:60]!r}): {str(refusal).removesuffix('.')}."
+        count, allowed = len(self._by_question), max(1, MOST_SHARE * self.questions)
+        if count > allowed or count == self.questions or self._in_a_row > _MOST_IN_A_ROW:
+            raise UserError(
+                f"{named} That makes {count:,} of {self.questions:,} questions with no reply, "
+                "which is too many to go on."
+            ) from refusal
+        logger.warning("Left out %s", printable(named))
