@@ -241,7 +241,9 @@ def _add_consensus_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_scoring_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--kind", help="choice, math, text, or the dotted path of your own grader")
+    parser.add_argument(
+        "--kind", help="choice, json, math, text, or the dotted path of your own grader"
+    )
     parser.add_argument(
         "--lenient", action="store_true", help="find answers without tags, for a baseline model"
     )

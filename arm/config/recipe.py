@@ -47,6 +47,7 @@ class Columns(Settings):
     options: Many[str] = []  # one column with all options, or a column for each
     rationale: str | None = None
     id: str | None = None
+    system: str | None = None
 
 
 class Source(Settings):
@@ -57,6 +58,7 @@ class Source(Settings):
     config: Many[str] = []
     split: str | None = None
     columns: Columns = Columns()
+    header: Many[str] = []  # the names of the columns of a table that has none
     kind: str | None = None
     difficulty: str | None = None
     system_prompt: str | None = None

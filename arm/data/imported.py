@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from arm.config.recipe import Source
 from arm.errors import UserError
@@ -9,16 +10,10 @@ from arm.grading import infer_kind
 from arm.grading.votes import majority
 from arm.method.formats import FormatSet, Parsed, parse
 from arm.tasks import convert, read_rows
+from arm.tasks.columns import find_columns, text_of
+from arm.tasks.conversations import is_conversation, read_messages
 from arm.tasks.messages import Messages, as_messages, question_text
-from arm.tasks.problem import (
-    Problem,
-    find_columns,
-    question_key,
-    read_gold,
-    read_kind,
-    read_messages,
-    read_prompt,
-)
+from arm.tasks.problem import Problem, own_prompt, question_key, read_gold, read_kind
 from arm.tasks.rows import Row, cell_text
 
 _Read = tuple[Messages, str, str | None, str | None]  # prompt, completion, gold, kind
@@ -31,7 +26,7 @@ def read_rationales(source: Source, formats: FormatSet) -> Iterator[tuple[Proble
     give, and Direct's in a tie.
     """
     by_question: dict[str, list[_Read]] = defaultdict(list)
-    rows = read_rows(source, lambda names: bool(names & {"completion", "output"}))
+    rows = read_rows(source, lambda names: bool(names & {"completion", "output", "messages"}))
     for read in convert(rows, lambda row, _: _read(row, source)):
         by_question[question_key(read[0])].append(read)
 
@@ -46,10 +41,9 @@ def read_rationales(source: Source, formats: FormatSet) -> Iterator[tuple[Proble
             answers = [_parsed(completion, formats).answer for completion in completions]
             gold = answers[majority(answers, kind, question) or 0] or ""
         task = source.name or source.path
-        yield (
-            Problem(str(number), task, prompt, gold, kind or infer_kind(gold, question)),
-            completions,
-        )
+        whole = as_messages(prompt, source.system_prompt)
+        problem = Problem(str(number), task, whole, gold, kind or infer_kind(gold, question))
+        yield replace(problem, has_the_sources_system=len(whole) > len(prompt)), completions
 
 
 def _parsed(completion: str, formats: FormatSet) -> Parsed:
@@ -59,23 +53,21 @@ def _parsed(completion: str, formats: FormatSet) -> Parsed:
 
 
 def _read(row: Row, source: Source) -> _Read:
-    if isinstance(row.get("messages"), list):
-        *prompt, reply = read_messages(row["messages"])
-        if reply["role"] != "assistant" or not prompt:
+    chat = row.get("messages") or row.get("conversations")
+    if is_conversation(chat) and "completion" not in row:
+        *asked, reply = read_messages(chat)
+        if reply["role"] != "assistant" or not asked:
             raise UserError("`messages` must end with the assistant's reply to a question")
-        prompt, completion = as_messages(prompt, source.system_prompt), reply["content"]
+        system = text_of("system", source.columns, row)
+        prompt, completion = as_messages(asked, system), reply["content"]
     elif "instruction" in row and "output" in row:
-        question = "\n".join(
-            filter(None, (cell_text(row["instruction"]), cell_text(row.get("input"))))
-        )
-        prompt = read_prompt({"question": question}, source)
-        completion = cell_text(row["output"])
+        prompt, completion = own_prompt(row, source.columns), cell_text(row["output"])
     elif "completion" in row:
         cell = row["completion"]
         completion = (
             read_messages(cell)[0]["content"] if isinstance(cell, list) else cell_text(cell)
         )
-        prompt = read_prompt(row, source)
+        prompt = own_prompt(row, source.columns)
     else:
         raise UserError(
             "expected `messages`, `instruction` and `output`, or `prompt` and `completion`"
@@ -84,6 +76,6 @@ def _read(row: Row, source: Source) -> _Read:
     return (
         prompt,
         completion,
-        read_gold(row, source.columns)[0] if has_gold else None,
+        read_gold(row, source)[0] if has_gold else None,
         read_kind(row),
     )

@@ -4,7 +4,7 @@ import ast
 import re
 
 from arm.grading import is_correct, sandbox
-from arm.grading.lenient import split_thinking
+from arm.grading.thinking import split_thinking
 from arm.method.answers import any_answer
 from arm.method.code import render_code, split_code
 from arm.method.formats import Body, FormatSpec, parse

@@ -16,7 +16,7 @@ from arm.errors import UserError
 from arm.method.formats import PAPER, FormatSpec
 from arm.models.backends.protocol import Backend, Completion, Request
 from arm.store.files import SCHEMA_VERSION, append_row, digest, open_to_append, read_log
-from arm.tasks.problem import Problem
+from arm.tasks.problem import Problem, question_key
 
 _PLACEHOLDER = "{question}"
 _CHARACTERS_PER_TOKEN = 4
@@ -95,7 +95,9 @@ class Teacher:
         teacher = self.settings
         text = self.prompt.replace(_PLACEHOLDER, problem.question)
         messages = [*problem.prompt[:-1], {"role": "user", "content": text}]
-        seed = int(digest([problem.key, attempt]), 16) % 2**31
+        # Without the system message, as in the keys of the replies that release 1 has stored
+        asked = question_key([message for message in problem.prompt if message["role"] != "system"])
+        seed = int(digest([asked, attempt]), 16) % 2**31
         request = Request(messages, teacher.max_tokens, teacher.temperature, seed=seed)
         sampling = [teacher.max_tokens, teacher.temperature, seed, teacher.extra_body]
         return digest([self.format.name, teacher.model, messages, sampling]), request

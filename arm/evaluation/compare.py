@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -61,6 +62,8 @@ def compare(baseline: Path, other: Path, baseline_mode: str | None = None) -> li
         logger.warning(
             "With under %d questions, an interval is too narrow to trust.", _FEW_QUESTIONS
         )
+    for (_, mode, budget), means in pooled.items():
+        _warn_if_unread(setting_label(mode, budget), means)
     several_tasks = len({task for task, _, _ in by_task}) > 1
     return [
         {
@@ -85,7 +88,8 @@ def _shared_questions(*folders: Path) -> Iterator[list[_BySetting]]:
     )
     unpaired: Counter[Path] = Counter()
     # Paired by what was asked: ids and task names depend on the file that it came from.
-    for question in grouped(slim, lambda pair: pair[1]["question"]):
+    worded_alike = grouped(slim, lambda pair: pair[1]["question"])
+    for question in chain.from_iterable(map(_by_prompt, worded_alike)):
         sides: list[_BySetting] = [defaultdict(list) for _ in folders]
         for side, sample in question:
             sides[side][setting_of(sample)].append(sample)
@@ -95,6 +99,16 @@ def _shared_questions(*folders: Path) -> Iterator[list[_BySetting]]:
             unpaired[folders[question[0][0]]] += 1
     for folder, count in unpaired.items():
         logger.warning("Left out %d questions that only %s has.", count, folder)
+
+
+def _by_prompt(samples: list[tuple[int, Sample]]) -> Iterable[list[tuple[int, Sample]]]:
+    """Apart by system message and earlier turns, unless a side did not record them."""
+    if len({side for side, sample in samples if "prompt_digest" in sample}) < 2:
+        return [samples]
+    found = defaultdict(list)
+    for side, sample in samples:
+        found[sample.get("prompt_digest")].append((side, sample))
+    return found.values()
 
 
 def _reference(baseline: _BySetting, task: str, label: str) -> list[Sample] | None:
@@ -112,9 +126,23 @@ def _add(means: _Pairs, reference: list[Sample], samples: list[Sample]) -> None:
     means["baseline_accuracy"].add(before)
     means["accuracy"].add(after)
     means["difference"].add(after - before)
+    for name, side in (("baseline_no_answer", reference), ("no_answer", samples)):
+        means[name].add(fmean(not sample["prediction"] for sample in side))
     if all(sample["tokens"] is not None for sample in reference + samples):
         means["baseline_tokens"].add(fmean(sample["tokens"] or 0 for sample in reference))
         means["tokens"].add(fmean(sample["tokens"] or 0 for sample in samples))
+
+
+def _warn_if_unread(setting: str, means: _Pairs) -> None:
+    """A model can seem better only because its answers are easier to find."""
+    before, after = means["baseline_no_answer"].mean, means["no_answer"].mean
+    if (difference := means["difference"].mean) and (before - after) / difference >= 0.5:
+        logger.warning(
+            "In %s, no answer was found in %.0f%% of the baseline's replies and %.0f%% of the "
+            "other's, which could explain half or more of the difference. Read some of them; "
+            "--lenient or a higher --max_tokens may help.",
+            *(setting, 100 * before, 100 * after),
+        )
 
 
 def _summary(means: _Pairs) -> dict[str, Any]:
@@ -129,6 +157,8 @@ def _summary(means: _Pairs) -> dict[str, Any]:
         "interval": [
             *intervals.of_difference(difference.mean, difference.stderr, difference.count)
         ],
+        "baseline_no_answer_rate": means["baseline_no_answer"].mean,
+        "no_answer_rate": means["no_answer"].mean,
         "baseline_tokens": before if counted else None,
         "tokens": after if counted else None,
         "tokens_saved": 1 - after / before if counted and before else None,

@@ -26,7 +26,8 @@ from arm.models.saved import formats_of
 from arm.store.fingerprints import model_digest, without_incidentals
 from arm.store.lock import owning
 from arm.store.rows import Draft, Result, Sample, Ungraded
-from arm.tasks import problems, resolve, sample
+from arm.tables import printable
+from arm.tasks import describe_columns, problems, resolve, sample
 from arm.tasks.digests import source_digests
 from arm.tasks.problem import Problem
 
@@ -116,6 +117,8 @@ def count_questions(source: Source) -> int:
         if hash(problem.id) in ids:
             raise UserError(f"{source.path}: two questions have the id '{problem.id}'.")
         ids.add(hash(problem.id))
+    for line in describe_columns(source):
+        logger.info("%s", printable(line))
     for what, count in left_out.items():
         logger.info("%s leaves out %s: %d", source.name, what, count)
     return len(ids)
@@ -167,6 +170,8 @@ def _generate(
             "tokens": reply.tokens,
             "truncated": reply.truncated,
         }
+        if problem.prompt_digest:
+            row["prompt_digest"] = problem.prompt_digest
         if len(reply.drafts) > 1:
             row["drafts"] = list(map(_stored, reply.drafts))
         yield graded(row, settings, reasoner.formats)

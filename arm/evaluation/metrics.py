@@ -37,7 +37,7 @@ class _Tally:
     def __init__(self) -> None:
         self.per_question: dict[str, Mean] = defaultdict(Mean)
         self.uses: Counter[str | None] = Counter()  # by format; None is invalid
-        self.k = self.truncated = self.gave_up = 0
+        self.k = self.truncated = self.gave_up = self.no_answer = 0
         self.difficulties: set[str | None] = set()
 
     def add(self, samples: list[Sample]) -> None:
@@ -62,6 +62,7 @@ class _Tally:
             # An invalid reply counts as invalid, not as a use of the format that it opened with.
             self.uses[sample["format"] if sample["valid"] else None] += 1
             self.truncated += sample["truncated"]
+            self.no_answer += not sample["prediction"]
             self.gave_up += sample["grader_gave_up"]
 
     def result(self, setting: Setting, model: str, formats: FormatSet, lenient: bool) -> Result:
@@ -83,6 +84,7 @@ class _Tally:
             format_share={str(name): self.uses[name] / samples for name in formats.names},
             invalid_rate=self.uses[None] / samples,
             truncated_rate=self.truncated / samples,
+            no_answer_rate=self.no_answer / samples,
             grader_gave_up=self.gave_up,
             extraction="lenient" if lenient else "strict",
         )
@@ -133,5 +135,6 @@ def _merged(tasks: list[Result]) -> Result:
         "tokens_per_sample": cost([task["tokens_per_sample"] for task in tasks]),
         "format_share": {name: fmean(share[name] for share in shares) for name in shares[0]},
         "invalid_rate": fmean(task["invalid_rate"] for task in tasks),
+        "no_answer_rate": fmean(task.get("no_answer_rate", 0) for task in tasks),
         "truncated_rate": fmean(task["truncated_rate"] for task in tasks),
     }

@@ -39,7 +39,10 @@ def differences(samples: Iterable[tuple[str, Sample]], reference: str) -> dict[s
 
 def _scores(samples: Iterable[tuple[str, Sample]]) -> Iterator[tuple[str, dict[str, float]]]:
     """For each question, its task and each side's share of right answers."""
-    marks = (_Mark(side, s["task"], s["question"], s["correct"]) for side, s in samples)
+    marks = (
+        _Mark(side, s["task"], s["question"] + s.get("prompt_digest", ""), s["correct"])
+        for side, s in samples
+    )
     for question in grouped(marks, lambda mark: (mark.task, mark.question)):
         verdicts = defaultdict(list)
         for mark in map(_Mark._make, question):

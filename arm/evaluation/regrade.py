@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import cast
 
@@ -24,8 +25,9 @@ from arm.store.files import read_jsonl, write_json, write_jsonl
 from arm.store.lock import owning
 from arm.store.rows import Result, Sample, Ungraded
 from arm.tasks import convert
+from arm.tasks.columns import has_columns
 from arm.tasks.digests import source_digests
-from arm.tasks.problem import has_columns, read_problem
+from arm.tasks.problem import is_a_column_of_numbers, read_problem
 from arm.tasks.rows import Row, cell_text, read_file
 
 
@@ -52,10 +54,12 @@ def _read(source: Source) -> Iterator[Ungraded]:
     def is_header(names: set[str]) -> bool:
         return "completion" in names and has_columns(source.columns, names)
 
+    pads_numbers = cache(lambda: is_a_column_of_numbers(read_file(source.path, is_header), source))
+
     def read(row: Row, number: int) -> Ungraded:
         if "completion" not in row:
             raise UserError(f"no column 'completion' among {', '.join(row)}")
-        problem = read_problem(row, source, number)
+        problem = read_problem(row, source, number, pads_numbers)
         known: Ungraded = {
             "id": problem.id,
             "task": cell_text(row.get("task")) or problem.task,
@@ -69,6 +73,8 @@ def _read(source: Source) -> Iterator[Ungraded]:
             "tokens": _count(row, "tokens"),
             "truncated": cell_text(row.get("truncated")).lower() in ("true", "1", "yes"),
         }
+        if problem.prompt_digest:
+            known["prompt_digest"] = problem.prompt_digest
         if "tokens_paper_rule" in row:
             known["tokens_paper_rule"] = _count(row, "tokens_paper_rule")
         return cast(Ungraded, {**row, **known})  # the user's other columns stay

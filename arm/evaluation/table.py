@@ -34,6 +34,8 @@ def _result_row(result: Result, k: int) -> dict[str, str]:
         row["tokens/sample"] = _shown(result["tokens_per_sample"], ".1f")
     shares = {_heading(name): share for name, share in result["format_share"].items()}
     shares |= {"invalid": result["invalid_rate"], "cut": result["truncated_rate"]}
+    if result["extraction"] == "lenient":  # otherwise it is the invalid ones, or nearly
+        shares["no answer"] = result.get("no_answer_rate", 0)
     return row | {name: f"{share:.0%}" for name, share in shares.items()}
 
 

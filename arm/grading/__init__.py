@@ -8,18 +8,24 @@ from functools import cache
 from typing import NamedTuple
 
 from arm.errors import unknown
-from arm.grading.choice import named_letters, options_in, same_choice
+from arm.grading.choice import named_letters, options_in, same_choice, several_letters
 from arm.grading.custom import load_grader
 from arm.grading.maths import same_maths
+from arm.grading.structured import is_structure, same_json
 from arm.grading.text import same_text
 from arm.grading.wrappers import unwrap
 
-KINDS = ("choice", "math", "text")
+KINDS = ("choice", "json", "math", "text")
 # No answer is this much longer than its gold; the bound keeps every pattern here quick.
 MAX_EXTRA_CHARACTERS = 1000
+_MOST_IN_PROSE = 200_000  # for JSON, and for graders other than ours
 
 _MATHEMATICAL = re.compile(r"\d|\\[a-zA-Z]|[π√∞]|\b[a-zA-Z] ?[-+*/^=] ?[a-zA-Z]\b")
-_IDENTIFIER = re.compile(r"0\d+|\d+([-./])\d+(?:\1\d+)+|[A-Za-z]+[-_ ]?\d+[\w.-]*")
+_IDENTIFIER = re.compile(
+    r"0\d+|\d+([-./])\d+(?:\1\d+)+|(?![a-z]-|[A-Za-z]_)[A-Za-z]+[-_ ]?\d+[\w.-]*|(?i:n/a)"
+)
+# An operator with something to act on, and no word longer than a product of two variables
+_ALGEBRA = re.compile(r"(?=.*[-+*/^=_] ?[-({a-zA-Z])(?!.*[a-zA-Z]{3})[-+*/^=_(){}|!,' a-zA-Z]+")
 
 
 class Verdict(Enum):
@@ -40,8 +46,8 @@ def is_correct(
 ) -> bool:
     """Whether `prediction`, the content of an answer block, means the same as `gold`.
 
-    `kind` is `math`, `choice`, `text`, or the dotted path of a function (prediction, gold) -> bool.
-    None infers it. `question` lets an option be named by its text.
+    `kind` is `math`, `choice`, `text`, `json`, or the dotted path of a function
+    (prediction, gold) -> bool. None infers it. `question` lets an option be named by its text.
     """
     return grade(prediction, gold, kind, question) is Verdict.CORRECT
 
@@ -50,11 +56,11 @@ def grade(
     prediction: str | None, gold: str, kind: str | None = None, question: str | None = None
 ) -> Verdict:
     gold, question = str(gold), question or ""
-    same = comparison(kind or infer_kind(gold, question))
+    same = comparison(kind := kind or infer_kind(gold, question))
     prediction = "" if prediction is None else str(prediction).strip()
     if not prediction:
         return Verdict.WRONG
-    if len(prediction) > len(gold) + MAX_EXTRA_CHARACTERS:
+    if len(prediction) > len(gold) + most_characters(kind):
         return Verdict.GAVE_UP
     try:
         return Verdict.CORRECT if same(prediction, gold, question) else Verdict.WRONG
@@ -67,13 +73,21 @@ def grade_all(attempts: Iterable[Attempt]) -> list[Verdict]:
         return list(pool.map(lambda attempt: grade(*attempt), attempts))
 
 
+def most_characters(kind: str | None) -> int:
+    return MAX_EXTRA_CHARACTERS if kind in (None, "choice", "math", "text") else _MOST_IN_PROSE
+
+
 def infer_kind(gold: str, question: str | None = None) -> str:
     options, bare = options_in(question or ""), unwrap(gold)
-    if named_letters(gold, options) if options else re.fullmatch(r"[A-Z]|\([A-Z]\)", bare):
+    if options and (named_letters(gold, options) or several_letters(gold, options)):
         return "choice"
+    if not options and re.fullmatch(r"[A-Z]|\([A-Z]\)", bare):
+        return "choice"
+    if is_structure(gold):
+        return "json"
     if _IDENTIFIER.fullmatch(bare):  # 007, 1.2.3, B12
         return "text"
-    return "math" if _MATHEMATICAL.search(gold) else "text"
+    return "math" if _MATHEMATICAL.search(gold) or _ALGEBRA.fullmatch(bare) else "text"
 
 
 @cache
@@ -83,7 +97,9 @@ def comparison(kind: str) -> Callable[[str, str, str], bool]:
         case "choice":
             return same_choice
         case "math":
-            return lambda prediction, gold, _: same_maths(prediction, gold)
+            return same_maths
+        case "json":
+            return lambda prediction, gold, _: same_json(prediction, gold)
         case "text":
             return lambda prediction, gold, _: same_text(prediction, gold)
     if not re.search("[.:]", kind):

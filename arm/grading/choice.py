@@ -1,11 +1,12 @@
-"""Multiple choice: an answer must name exactly one option, by its letter, its text or both."""
+"""Multiple choice: an answer must name the right option, by its letter, its text or both."""
 
 import re
 import unicodedata
+from contextlib import suppress
 from functools import lru_cache
 from string import ascii_uppercase
 
-from arm.grading.maths import rational
+from arm.grading.maths import rational, same_maths
 from arm.grading.text import same_text, words
 from arm.grading.wrappers import unwrap
 
@@ -13,12 +14,18 @@ _LABEL_STYLES = (
     re.compile(r"(?<!\S)\(([A-Z])\)"),
     re.compile(r"(?<!\S)([A-Z])\)"),
     re.compile(r"^[ \t]*([A-Z])[.:]\s", re.MULTILINE),
+    re.compile(r"(?<![A-Za-z\d.])\uff08?([A-Z])(?:\.\s|[\uff0e\u3001\uff1a\uff09])"),
+)
+_SEVERAL = re.compile(
+    r"(?:(?:[Oo]ptions?|[Bb]oth) )?(?:[\[(]*[A-Z][\])]*(?:[ ,;&\u3001]|and)*){2,}"
 )
 _LETTER_FIRST = re.compile(
     r"(?:(?:option|choice|letter|answer|it is|i (?:choose|pick))\s+)?"
     r"(?:[(\[]\s*([a-z])\s*[)\]]|([a-z])(?![\w']|-\w))(.*)",
     re.IGNORECASE | re.DOTALL,
 )
+# Between a letter and its text. A dash that touches a number is its sign.
+_MARKS = re.compile(r"^(?:[\s):,\u3001]|^\.|\.(?!\d)|[-\u2013\u2014](?![\d.$\\]))*")
 _LETTER_LAST = re.compile(r"(.+?)\s*\((?:option\s+)?([a-z])\)", re.IGNORECASE | re.DOTALL)
 _LONE_LETTER = re.compile(r"\b[A-Z]\b|(?<=\()[a-z](?=\))|^[a-z]$")
 _ARTICLES = {"a", "an", "the"}
@@ -31,7 +38,21 @@ def same_choice(prediction: str, gold: str, question: str) -> bool:
     options = options_in(question)
     if right := named_letters(gold, options):
         return bool(right & named_letters(prediction, options))
+    if all_right := several_letters(gold, options):
+        said = several_letters(prediction, options)
+        # Letters out of their own order are a ranking.
+        return (sorted(said) if all_right == sorted(all_right) else said) == all_right
     return same_text(prediction, gold)
+
+
+def several_letters(answer: str, options: dict[str, str]) -> list[str]:
+    """Those of `AC`, `A, C` or `A and C`, in their order. Empty for any other answer."""
+    answer = unwrap(_MARKUP.sub(r"\1", unicodedata.normalize("NFKC", answer)))
+    answer = re.sub("[\"']", "", answer)
+    if len(answer) > 200 or not _SEVERAL.fullmatch(answer):
+        return []
+    letters = re.findall("[A-Z](?![a-z]{3})", answer)
+    return letters if len(set(letters) & options.keys()) == len(letters) else []
 
 
 @lru_cache(maxsize=1024)
@@ -66,11 +87,13 @@ def named_letters(answer: str, options: dict[str, str]) -> set[str]:
     if by_text := _with_text(answer, options):
         return by_text
     if first and labelled:
-        remark = first[3].lstrip(" \n).:,-\u2013\u2014")
+        remark = _MARKS.sub("", first[3])
         # Without a mark after it, "A" may be an article and "B" the start of a list.
         marked = bool(first[1]) or first[3].lstrip()[:1] in ").:-\u2013\u2014"
         if by_text := _with_text(remark.strip("()"), options):
             return {letter} & by_text
+        if marked and _is_restyled(remark, options.get(letter, "")):
+            return {letter}
         if _ENDORSEMENT.fullmatch(remark.lower()) or (
             marked and _explains(remark, letter, options)
         ):
@@ -87,6 +110,12 @@ def _with_text(answer: str, options: dict[str, str]) -> set[str]:
         if letters := {letter for letter, text in options.items() if reading(text) == said}:
             return letters
     return set()
+
+
+def _is_restyled(remark: str, option: str) -> bool:
+    with suppress(TimeoutError):
+        return bool(re.search(r"\d", option)) and same_maths(remark, option)
+    return False
 
 
 def _gist(text: str) -> object:

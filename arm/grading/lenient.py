@@ -1,34 +1,158 @@
-"""Finds the answer in the free text of a model that knows no ARM tags: a baseline or a teacher."""
+"""Finds the answer in the free text of a model that knows no ARM tags: a baseline or a teacher.
+
+The last thing that the reply marks as its answer counts, if it can be one of this kind. Only
+without any mark is the answer guessed, from the reply's end. The gold takes no part.
+"""
 
 import re
+from collections.abc import Iterator
 
-from arm.grading.choice import named_letters, options_in
-from arm.grading.wrappers import last_box
+from arm.grading.choice import named_letters, options_in, several_letters
+from arm.grading.structured import last_json
+from arm.grading.thinking import split_thinking
+from arm.grading.wrappers import boxes, unwrap
 
-_STATED = re.compile(r"(?:\banswer\W{0,2}(?: is\b:?|:)(?:\*\*(?=\s))?|^####)\s*(\S.*)", re.I | re.M)
-_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?(?:/\d+)?")
+_LAST_CHARACTERS = 20_000  # an answer is not further from the end, and patterns stay quick
 
-
-def split_thinking(text: str) -> tuple[str, str]:
-    """(thinking, reply). A template may have opened the `<think>`; an unclosed one has no reply."""
-    thinking, closed, reply = text.rpartition("</think>")
-    if not closed and text.lstrip().startswith("<think>"):
-        thinking, reply = text, ""
-    return thinking.strip().removeprefix("<think>").strip(), reply.strip()
+_TAGGED = re.compile(r"<(answer|final_answer|solution)>((?:(?!<\1>).)*?)</\1>", re.I | re.S)
+_LEAD_IN = re.compile(
+    r"\b(?:answer|(?:correct|right|best) (?:option|choice)|final result)[*_ ]{0,3}"
+    r"(?:(?:to [\w ]{1,30}? )?(?:is|would be|should be|must be)\b[* ]{0,3}:?|[:\uff1a=])"
+    r"|^[#*_ ]*(?:final )?answer[*_ ]*$|^####(?= *[-$\d(]| [A-Z]$)"
+    r"|答案(?:应该?)?[是为:\uff1a]+|[故应]选择?|所以选择?",
+    re.IGNORECASE | re.MULTILINE,
+)
+_DISPLAYED = re.compile(
+    r"\$\$(.{1,999}?)\$\$|\\\[(.{1,999}?)\\\]|```\w*\n(.{1,999}?)```", re.DOTALL
+)
+_INLINE = re.compile(r"\\\((.{1,999}?)\\\)|(?<![\\$])\$(?!\s)([^$\n]+)(?<![\s\\])\$(?!\d)")
+_BOLD = re.compile(r"\*\*(?=\S)([^*\n]+?)\*\*")
+_END_OF_THE_POINT = re.compile(
+    r"(?<![A-Z])\.\s+(?=[A-Z]|\\boxed)|(?<=\b[A-Z])\.\s+(?=[A-Z]\w* \w+ )|!\s+(?=[A-Z])|[。\uff0c]"
+    r"|,? \(?(?:because|since)\b|, (?:as|which|so)\b|\s\u2014\s?"
+    r"|[\u2600-\u27bf\U0001f300-\U0001faff]"
+)
+_NUMBER = re.compile(
+    r"(?<![\w.^{/])(?:(?<![\d)] )[-\u2212\u2013])?\\?[$€£¥₹]?-?(?:\d+ (?=\d+/\d))?"
+    r"(?:\d+(?:(?:,|\{,\}|\\,)\d{3})*(?:\.\d+)?|\.\d+)(?:/\d+|[eE][-+]?\d+|:\d\d)?"
+    r"(?: ?(?:\u00d7|x|\\times) ?10\^\{?-?\d+\}?|\^\{?-?\d+\}?)?(?: ?\\?%)?"
+    r"(?: (?:hundred|thousand|million|billion|trillion)\b)?",
+    re.ASCII,
+)
+_PROSE = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{2,} [A-Za-z]+ |[\u4e00-\u9fff]")
+_HEDGE = re.compile(r"\b(?:or|not|n?either|maybe|perhaps|between|than|least|most)\b|n't|或", re.I)
+_REMARK = re.compile(
+    r"(?:\w+ly |also |indeed |thus |therefore )?(?:(?:in)?correct|right|wrong|easy|valid|consistent"
+    r"|reasonable|verified|confirmed|unique|based|as follows|given|shown)\b.*",
+    re.IGNORECASE,
+)
+_PICKED = re.compile(
+    r"\(([A-Z])\)|\*\*\(?([A-Z])\b[).:]?[^*]*\*\*"
+    r"|\b(?i:option|choice|choose|pick|select|go with) \**([A-Z])\b"
+)
 
 
 def lenient_answer(text: str, kind: str, question: str) -> str | None:
-    """The last box, the last "answer is", or else what the last line offers."""
+    """None if the reply offers nothing that could be an answer of this kind."""
     reply = split_thinking(text)[1]
-    if not reply:
+    if kind == "json":
+        return last_json(reply)
+    reply = reply[-_LAST_CHARACTERS:]
+    for _, marked, is_exact in sorted(_marks(reply), reverse=True):
+        if answer := marked if is_exact else _stated(marked, kind, question):
+            return answer
+    lines = [line.strip() for line in reply.split("\n") if line.strip()]
+    if not lines:
         return None
-    if marked := last_box(reply):
-        return marked
-    stated = _STATED.findall(reply)
-    line: str = re.split(r"(?<=\w\.) (?=[A-Z])", stated[-1])[0] if stated else reply.split("\n")[-1]
-    if kind == "math" and not stated and "\\" not in line and (numbers := _NUMBER.findall(reply)):
-        return str(numbers[-1])
-    if kind == "choice" and not named_letters(line, options_in(question)):
-        letters = set(re.findall(r"\(([A-Z])\)", line))
-        return str(letters.pop()) if len(letters) == 1 else line
-    return line
+    if kind == "math":
+        return _closing_value(reply)
+    if kind == "choice":
+        return _chosen(lines[-1], question) or _chosen(lines[0], question)
+    bold = _BOLD.findall(lines[-1])
+    return str(bold[0]) if len(bold) == 1 and not _HEDGE.search(lines[-1]) else lines[-1]
+
+
+def _marks(reply: str) -> Iterator[tuple[int, str, bool]]:
+    """Where each begins, its text, and whether that is the answer and nothing more."""
+    for start, content in boxes(reply):
+        yield start, content.strip(), True
+    for tagged in _TAGGED.finditer(reply):
+        yield tagged.start(), tagged[2].strip(), len(tagged[2].split()) < 4
+    for lead_in in _LEAD_IN.finditer(reply):
+        rest = re.sub(r"^(?:[*_]+(?=\s)|[\s:])+", "", reply[lead_in.end() :])
+        block = _DISPLAYED.match(rest)
+        yield lead_in.start(), _content(block) if block else rest.partition("\n")[0], False
+
+
+def _stated(statement: str, kind: str, question: str) -> str | None:
+    """The answer in what follows "the answer is"; None if that is only a remark."""
+    if kind == "choice" and (letter := _chosen(statement, question, only_labels=True)):
+        return letter
+    point = _END_OF_THE_POINT.split(statement, 1)[0].strip()
+    plain = unwrap(re.sub(r"(?<![\w)])\*\*|\*\*(?![\w(])", "", point))
+    if not plain.strip("*_ .") or _REMARK.fullmatch(plain):
+        return plain if kind == "text" and " " not in plain and plain[:1].isupper() else None
+    if _HEDGE.search(plain):
+        return plain
+    if kind == "choice":
+        return _chosen(plain, question) or _chosen(point, question)
+    if kind != "math" or not _PROSE.search(plain + " "):
+        return plain
+    values = _values_in(point)
+    return values[0] if len(values) == 1 else plain if values or " " not in plain else None
+
+
+def _closing_value(reply: str) -> str | None:
+    """Of the last paragraph that has any: its displayed result, or the last value of its text."""
+    for paragraph in reversed(re.split(r"\n\s*\n", reply)):
+        shown = list(_DISPLAYED.finditer(paragraph))
+        after = paragraph[shown[-1].end() :] if shown else paragraph
+        for line in reversed(after.split("\n")):
+            if values := _values_in(line):
+                return line if re.search(r"\d\W{0,3} or \W{0,3}\d", line) else values[-1]
+        if shown:
+            return _result(_content(shown[-1]))
+    last = reply.strip().rpartition("\n")[2]
+    return last if len(last.split()) < 4 else None
+
+
+def _values_in(line: str) -> list[str]:
+    """The values in bold, if any are. Else each formula's result and each number, in order."""
+    bold = [
+        text for text in _BOLD.findall(line) if re.search(r"\d|\\", text) and ":" not in text[-1]
+    ]
+    if bold:
+        return [value for text in bold for value in _values_in(text)]
+    if not _PROSE.search(line + " ") and re.search(r"[\\=^√π]", line):
+        return [_result(unwrap(line))]
+    formulas = [(found.start(), _result(_content(found))) for found in _INLINE.finditer(line)]
+    words = _INLINE.sub(lambda found: " " * len(found[0]), line)
+    numbers = [(found.start(), found[0]) for found in _NUMBER.finditer(words)]
+    return [value for _, value in sorted(formulas + numbers) if not value.isalpha()]
+
+
+def _result(formula: str) -> str:
+    """What a chain of equalities comes to. `x=1, y=2` stays whole."""
+    formula = re.sub(r"\\end\{\w+\*?\}\s*$", "", formula) if "&=" in formula else formula
+    if re.search(r"=[^=]*(?:,\s|\bor\b|\band\b)[^=,]{1,20}=", formula):
+        return formula.strip()
+    return re.split(r"(?<![<>!])=|\\approx", formula)[-1].strip()
+
+
+def _chosen(line: str, question: str, only_labels: bool = False) -> str | None:
+    """The one option that a line names."""
+    options = options_in(question)
+    if named_letters(line, options) or several_letters(line, options):
+        return line
+    if only_labels or _HEDGE.search(line):
+        return None
+    letters = {"".join(groups) for groups in _PICKED.findall(line)}
+    for bold in _BOLD.findall(line):
+        letters |= named_letters(bold, options)
+    if leading := re.match(r"\W*([A-Z])[).:,]", line):
+        letters.add(leading[1])
+    return letters.pop() if len(letters) == 1 else None
+
+
+def _content(found: re.Match[str]) -> str:
+    return next(filter(None, found.groups())).strip()

@@ -2,11 +2,13 @@
 
 import re
 from fractions import Fraction
+from itertools import accumulate
 
+from arm.grading import equations
 from arm.grading.latex import normalise
 from arm.grading.quantities import read_quantity
 from arm.grading.text import same_text
-from arm.grading.worker import symbolically_equal
+from arm.grading.worker import evaluated, symbolically_equal
 from arm.grading.wrappers import unwrap
 
 _INTEGER = re.compile(r"-?\d+")
@@ -27,7 +29,7 @@ _ROUNDED_PLACES = 6
 _FLOAT_NOISE = Fraction(1, 10**14)
 
 
-def same_maths(prediction: str, gold: str) -> bool:
+def same_maths(prediction: str, gold: str, question: str = "") -> bool:
     """Raises TimeoutError if sympy cannot decide in time."""
     prediction, gold = unwrap(prediction), unwrap(gold)
     if _INTEGER.fullmatch(prediction) and _INTEGER.fullmatch(gold):
@@ -35,9 +37,17 @@ def same_maths(prediction: str, gold: str) -> bool:
     currencies = [set(_CURRENCY.findall(side)) for side in (prediction, gold)]
     if all(currencies) and currencies[0] != currencies[1]:
         return False
+    angles = [_angle_unit(side) for side in (prediction, gold)]
+    if all(angles) and angles[0] != angles[1]:
+        return False
     prediction, gold = normalise(prediction), normalise(gold)
     if _squeeze(prediction) == _squeeze(gold):
         return True
+    if (pairs := _part_for_part(prediction, gold, question)) is not None:
+        return bool(pairs) and all(same_maths(*pair) for pair in pairs)
+    with_equals = [side for side in (prediction, gold) if "=" in side]
+    if len(with_equals) == 1 and not equations.gives_a_value(with_equals[0], question):
+        return False
 
     said, right = read_quantity(prediction), read_quantity(gold)
     if said.contradicts(right):
@@ -89,7 +99,52 @@ def _same_value(said: str, right: str) -> bool:
         return False  # a set is no pair or interval
     if _WORDS.fullmatch(said) or _WORDS.fullmatch(right):
         return same_text(said, right)
-    return symbolically_equal(_for_sympy(said), _for_sympy(right))
+    if not _is_balanced(said):  # it would close the box that math-verify reads
+        return False
+    return symbolically_equal(*equations.with_cases_apart(_for_sympy(said), _for_sympy(right)))
+
+
+def _part_for_part(said: str, right: str, question: str) -> list[tuple[str, str]] | None:
+    """The pairs that must be equal, where names or the question fix them. Empty if they cannot."""
+    named = equations.assignments(said), equations.assignments(right)
+    if all(named):
+        same_names = named[0].keys() == named[1].keys()
+        return [(named[0][name], named[1][name]) for name in named[1] if same_names]
+    lists = [
+        equations.in_asked_order(values, question) if values else _listed(side)
+        for side, values in zip((said, right), named, strict=True)
+    ]
+    if len(lists[1]) < 2 or not (any(named) or equations.asks_for_order(question)):
+        return None
+    if not any(named) and (len(lists[0]) < 2 or equations.tuple_parts(right)):
+        return None
+    return list(zip(*lists, strict=True)) if len(lists[0]) == len(lists[1]) else []
+
+
+def _listed(text: str) -> list[str]:
+    return equations.tuple_parts(text) or equations.parts(_ungroup(text))
+
+
+def _angle_unit(text: str) -> str | None:
+    if re.search(r"\brad(?:ians?)?\b", text):
+        return "radians"
+    return "degrees" if re.search(r"°|\\circ\b|\bdeg(?:rees?)?\b", text) else None
+
+
+def _is_balanced(text: str) -> bool:
+    depths = list(accumulate(1 if b == "{" else -1 for b in re.findall(r"(?<!\\)[{}]", text)))
+    return not depths or (min(depths) >= 0 and depths[-1] == 0)
+
+
+def rough_value(answer: str) -> list[float] | None:
+    """Answers whose values differ cannot be equal, which spares comparing every pair of votes."""
+    quantity = read_quantity(normalise(answer))
+    if quantity.percent or not _is_balanced(quantity.value) or _IN_BASE.fullmatch(quantity.value):
+        return None
+    number = rational(quantity.value)
+    if number is not None and abs(number) < 10**300:
+        return [float(number)]
+    return None if _WORDS.fullmatch(quantity.value) else evaluated(_for_sympy(quantity.value))
 
 
 def _rounding_error(text: str) -> Fraction:
@@ -105,7 +160,8 @@ def _for_sympy(text: str) -> str:
     if number is None or _rounding_error(text):
         if re.fullmatch(r"[\d. ]+", text):  # a list, which math-verify would add up
             return text.replace(" ", ", ")
-        return re.sub(r",? (?:and|or) ", ", ", text)
+        is_inequality = re.search(r"[<>]|\\[lg]eq?\b", text)
+        return re.sub(r",? and " if is_inequality else r",? (?:and|or) ", ", ", text)
     return str(number)
 
 

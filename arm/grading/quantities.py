@@ -9,7 +9,9 @@ _UNIT_SPELLINGS = (
     "mm millimeter millimetre|cm centimeter centimetre|m meter metre|km kilometer kilometre|"
     "in inch inches|ft foot feet|yd yard|mi mile|mg milligram|g gm gram|kg kilogram|lb pound|"
     "oz ounce|ml milliliter millilitre|l liter litre|s sec second|min minute|h hr hour|day|week|"
-    "month|year yr|dollar usd|cent|euro|rad radian|celsius|fahrenheit|am|pm|^2 square sq|^3 cubic"
+    "month|year yr|dollar usd|cent|euro|rad radian|celsius|fahrenheit|am|pm|^2 square sq|^3 cubic|"
+    "hz hertz|khz kilohertz|w watt|kw kilowatt|v volt|j joule|kj kilojoule|n newton|pa pascal|"
+    "ohm|kohm|mol mole"
 )
 _UNITS = {name: unit.split()[0] for unit in _UNIT_SPELLINGS.split("|") for name in unit.split()}
 _FILLERS = {"a", "an", "per", "of", "the", "unit", "degree", "deg", "st", "nd", "rd", "th"}
@@ -37,13 +39,16 @@ _LEADING_PROSE = re.compile(
     r"(?:(?:about|approximately|exactly|\\approx|=) ?)?",
     re.IGNORECASE,
 )
-_POWER = r"(?: ?\^\{[23]\}|[23]\b)?"
+_POWER = r"(?: ?\^\{(?:[23]|-[123])\}|[23]\b)?"
+_SI_UNIT = r"[kMGTmcdnp\N{GREEK SMALL LETTER MU}]?(?:Hz|Pa|Wh?|eV|V|Ah?|J|Nm?|L|B|F|mol|cal|ohm)"
+_TIMES = r" ?(?:\\cdot|\*) ?"
 # One or two letters after a number are variables, unless they spell a unit or a small word.
-_SHORT_UNIT = rf"(?:{'|'.join(name for name in _UNITS if name.isalpha())})s?|[ap]\.m\.?|mph"
-_WORD = rf"(?:[A-Za-z]{{3,}}|[A-Z]{{1,2}}|{_SHORT_UNIT}|of)(?![A-Za-z])\.?{_POWER}"
+_NAMED_UNITS = "|".join(n for n in _UNITS if n.isalpha() and n not in ("w", "v", "j", "n", "pa"))
+_SHORT_UNIT = rf"(?:{_NAMED_UNITS})s?|[ap]\.m\.?|mph|kHz|Hz|kWh?|kJ|kPa|mL"
+_WORD = rf"(?:[A-Za-z]{{3,}}|[A-Z]{{1,2}}|{_SI_UNIT}|{_SHORT_UNIT}|of)(?![A-Za-z])\.?{_POWER}"
 _LABEL = re.compile(
-    rf"(?:(?: ?/? ?\\text\{{(?:[A-Za-z ./'-]|\^\{{[23]\}})+\}}{_POWER})+"
-    rf"|(?<=[\d}})i])(?: \(?|/(?=[a-z]{{3}})){_WORD}(?:[ /-](?:{_WORD}|an?)){{0,8}}\)?"
+    rf"(?:(?:(?: ?/? ?|{_TIMES})\\text\{{(?:[A-Za-z ./'-]|\\cdot|\^\{{-?[123]\}})+\}}{_POWER})+"
+    rf"|(?<=[\d}})i])(?: \(?|/(?=[a-z]{{3}})){_WORD}(?:(?:[ /-]|{_TIMES})(?:{_WORD}|an?)){{0,8}}\)?"
     rf"|(?<=\d)(?:(?![sghl]s?\b)(?:{_SHORT_UNIT})|st|nd|rd|th){_POWER}(?:/[a-z]+)?"
     r"| ?\\%(?: [A-Za-z ]+)?)$"
 )
@@ -78,7 +83,7 @@ def read_quantity(text: str) -> Quantity:
     if suffix is None or _MEANINGFUL.search(suffix[0]):
         return Quantity(text)
     value, label = text[: suffix.start()].strip(), set()
-    plain = re.sub(r"\\text|\.", "", suffix[0].lower()).replace("mph", "mi/h")
+    plain = re.sub(r"\\text|\\cdot|\.", "", suffix[0].lower()).replace("mph", "mi/h")
     words = re.findall(r"[a-z]+|[23]", plain)
     for word in words:
         singular = word if word in _UNITS else word.removesuffix("s")

@@ -1,16 +1,18 @@
-"""The grader's child process: reads [prediction, gold] lines, and answers true or false."""
+"""The grader's child process: each line names a function and its arguments, as JSON."""
 
 import json
 import logging
+import math
 import signal
 import sys
+import zlib
 from typing import Any
 
 import sympy
 from latex2sympy2_extended import NormalizationConfig
 from math_verify import LatexExtractionConfig, parse, verify
 
-# With a fresh worker's start-up, a pathological answer costs under three seconds.
+# Of CPU time, so that a busy machine gives the same verdicts
 TIME_LIMIT_SECONDS = 1.5
 _DIGITS = 60
 
@@ -33,10 +35,35 @@ def equal(prediction: str, gold: str) -> bool:
         return _is_number(right) and all(_same_number(side, right) for side in said.args)
     if _is_number(said) and _is_number(right):
         return _same_number(said, right)
+    if isinstance(said, sympy.Or) or isinstance(right, sympy.Or):
+        return bool(_as_set(said) == _as_set(right))
     return bool(verify(right, said, allow_set_relation_comp=True, timeout_seconds=None))
 
 
+def evaluated(latex: str) -> list[float]:
+    value = _read(latex)
+    items = value.args if isinstance(value, sympy.Tuple | sympy.FiniteSet) else [value]
+    if isinstance(value, sympy.Interval):  # which a pair is read as, if it rises
+        items = value.args[:2]
+    numbers = set()
+    for item in items:
+        at = {s: 1 + zlib.crc32(s.name.lower().encode()) % 97 / 101 for s in item.free_symbols}
+        number = complex(item.subs(at).evalf(15))
+        numbers.add(number.real + math.e * number.imag)
+    return sorted(numbers)
+
+
+def _as_set(value: Any) -> Any:
+    return value if isinstance(value, sympy.Set) else value.as_set()
+
+
 def _read(latex: str) -> Any:
+    if " or " in latex:  # of inequalities
+        return sympy.Or(*map(_parsed, latex.split(" or ")))
+    return _parsed(latex)
+
+
+def _parsed(latex: str) -> Any:
     """Boxed, or math-verify would pick one number out of the expression."""
     found = parse(
         rf"$\boxed{{{latex}}}$",
@@ -71,15 +98,16 @@ def _same_number(said: Any, right: Any) -> bool:
 def main() -> None:
     logging.disable()  # math-verify warns that its own time limit is off
     # The kernel ends this process at the alarm, even inside C code or if the parent is gone.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
     print("ready", flush=True)
     for line in sys.stdin:
-        signal.setitimer(signal.ITIMER_REAL, TIME_LIMIT_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, TIME_LIMIT_SECONDS)
         try:
-            verdict = equal(*json.loads(line))
+            name, *arguments = json.loads(line)
+            verdict: Any = equal(*arguments) if name == "equal" else evaluated(*arguments)
         except Exception:  # sympy raises all kinds on nonsense, and nonsense is a wrong answer
             verdict = False
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         print(json.dumps(verdict), flush=True)
 
 

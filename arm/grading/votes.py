@@ -1,11 +1,22 @@
-"""Whether answers agree with each other. No gold takes part."""
+"""Whether answers agree with each other. No gold takes part, and no judge."""
 
-from arm.grading import MAX_EXTRA_CHARACTERS, is_correct
+import math
+from functools import lru_cache
+
+from arm.grading import infer_kind, is_correct, most_characters
+from arm.grading.maths import rough_value
 
 
 def agree(first: str | None, second: str | None, kind: str | None, question: str) -> bool:
     """Whether two answers are equivalent. A missing answer agrees with nothing."""
-    if not first or not second or len(second) > MAX_EXTRA_CHARACTERS:
+    if not first or not second or first == second:
+        return bool(first and second)
+    if not kind:
+        brief = len(second) <= most_characters("text")
+        kind = infer_kind(second, question) if brief else "json"
+    if max(len(first), len(second)) > most_characters(kind):
+        return False
+    if kind == "math" and _plainly_differ(first, second):
         return False
     return is_correct(first, second, kind, question)
 
@@ -18,3 +29,19 @@ def majority(answers: list[str | None], kind: str | None, question: str) -> int 
             leader = next((i for i in votes if agree(answer, answers[i], kind, question)), index)
             votes[leader] = votes.get(leader, 0) + 1
     return max(votes, key=votes.__getitem__, default=None)
+
+
+def _plainly_differ(first: str, second: str) -> bool:
+    """Each answer is worked out once. One that takes too long agrees with no other."""
+    try:
+        one, other = _value(first), _value(second)
+    except TimeoutError:
+        return True
+    if not one or not other or len(one) != len(other):
+        return False
+    return not all(
+        math.isclose(a, b, rel_tol=1e-4, abs_tol=1e-9) for a, b in zip(one, other, strict=True)
+    )
+
+
+_value = lru_cache(maxsize=4096)(rough_value)

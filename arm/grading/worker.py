@@ -8,6 +8,7 @@ import sys
 import threading
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 _SCRIPT = Path(__file__).with_name("symbolic.py")
 _slots = threading.BoundedSemaphore(min(8, max(2, os.cpu_count() or 1)))
@@ -16,21 +17,29 @@ _idle: list[subprocess.Popen[str]] = []
 
 def symbolically_equal(prediction: str, gold: str) -> bool:
     """Raises TimeoutError if the comparison ran out of time. Safe in any thread."""
-    verdict = _ask(prediction, gold)
-    if verdict is None:
-        raise TimeoutError(f"sympy could not compare {prediction!r} with {gold!r} in time")
-    return verdict
+    return bool(_answer("equal", prediction, gold))
+
+
+def evaluated(latex: str) -> list[float] | None:
+    """Its numbers in order of size, at fixed values of its variables. It can time out likewise."""
+    return _answer("evaluated", latex) or None
+
+
+def _answer(*request: str) -> Any:
+    if not (line := _ask(request)):
+        raise TimeoutError(f"sympy ran out of time on {request[1:]!r}")
+    return json.loads(line)
 
 
 @lru_cache(maxsize=4096)
-def _ask(prediction: str, gold: str) -> bool | None:
+def _ask(request: tuple[str, ...]) -> str | None:
     with _slots:
         worker = _take_worker()
         assert worker.stdin and worker.stdout
-        print(json.dumps([prediction, gold]), file=worker.stdin, flush=True)
+        print(json.dumps(request), file=worker.stdin, flush=True)
         if line := worker.stdout.readline():
             _idle.append(worker)
-            return bool(json.loads(line))
+            return str(line)
         worker.communicate()  # its own alarm has killed it
         return None
 

@@ -1,6 +1,7 @@
 """Peels off what surrounds an answer without changing it: markup, a lead-in, a full stop."""
 
 import re
+from collections.abc import Iterator
 
 _ENCLOSURES = (
     ("**", "**"),
@@ -42,6 +43,15 @@ def last_box(text: str) -> str | None:
     if boxes and (end := closing_bracket(text, boxes[-1].end() - 1)):
         return text[boxes[-1].end() : end]
     return None
+
+
+def boxes(text: str) -> Iterator[tuple[int, str]]:
+    """Where each of the last few boxes starts, and its content. `\\boxed 9` needs no braces."""
+    for box in list(_BOX.finditer(text))[-8:]:
+        if end := closing_bracket(text, box.end() - 1):
+            yield box.start(), text[box.end() : end]
+    for box in re.finditer(r"\\boxed +([^\s${}]+(?:\{[^$\s]*\})?)", text):
+        yield box.start(), box[1].removesuffix("\\)")
 
 
 def closing_bracket(text: str, start: int) -> int | None:

@@ -1,6 +1,7 @@
 """The answer that a completion gives: one rule for every mode, live or stored, and for RL."""
 
-from arm.grading.lenient import lenient_answer, split_thinking
+from arm.grading.lenient import lenient_answer
+from arm.grading.thinking import split_thinking
 from arm.method.code import executed_answer
 from arm.method.formats import PAPER, Body, FormatSet
 

@@ -1,6 +1,7 @@
 """`--dry_run`: validate a recipe and print its plan, with no weights, requests or written files."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from arm.config.recipe import Recipe
 from arm.data.prepare import check_sources
@@ -13,6 +14,7 @@ from arm.run.preflight import check
 from arm.run.records import Records
 from arm.run.stages import STAGES, data_job
 from arm.tables import printable
+from arm.tasks import describe_columns
 from arm.training import footprint, preview
 from arm.training.checks import missing_packages
 from arm.training.validation import hold_out
@@ -91,6 +93,10 @@ def _describe_data(selection: Selection) -> Iterator[str]:
         f"{len(selection.test):,} held-out questions"
         + (", from the sources in reach" if selection.unreachable else "")
     )
+    job = selection.job.data
+    for source in (*job.questions, *job.sft, *job.rl, *job.exclude):
+        with suppress(Unreachable):
+            yield from describe_columns(source)
     yield from (f"removed {what}: {count:,}" for what, count in (+selection.removed).items())
 
 

@@ -40,6 +40,7 @@ class Ungraded(Draft):
     answer: str  # the gold
     mode: str
     token_budget: int | None
+    prompt_digest: NotRequired[str]  # where the row has more than its question
     sample: NotRequired[int]  # which of the k, from 0
     drafts: NotRequired[list[Draft]]
     tokens_paper_rule: NotRequired[int | None]
@@ -75,5 +76,6 @@ class Result(TypedDict):
     format_share: dict[str, float]
     invalid_rate: float
     truncated_rate: float
+    no_answer_rate: NotRequired[float]
     grader_gave_up: int
     extraction: str

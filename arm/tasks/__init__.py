@@ -4,7 +4,8 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, tee
+from functools import cache
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,8 +16,9 @@ from arm.errors import UserError, unknown
 from arm.grading import KINDS, comparison
 from arm.store.files import digest
 from arm.tasks import chains, word_problems
+from arm.tasks.columns import described, has_columns
 from arm.tasks.messages import Messages
-from arm.tasks.problem import NoAnswer, Problem, has_columns, read_problem, read_prompt
+from arm.tasks.problem import NoAnswer, Problem, is_a_column_of_numbers, read_problem, read_prompt
 from arm.tasks.rows import IsHeader, Located, Row, is_data_file, read_file, read_hub
 
 CHAINS = "builtin:chains"
@@ -73,10 +75,20 @@ def problems(source: Source, left_out: Counter[str] | None = None) -> Iterator[P
     left_out = Counter() if left_out is None else left_out
     if source.layout:
         return word_problems.problems(source, left_out)
-    rows = read_rows(source, lambda names: has_columns(source.columns, names))
-    if source.skip_unanswered:
-        return _answered(rows, source, left_out)
-    return convert(rows, lambda row, number: read_problem(row, source, number))
+    rows = _rows_with_golds(source)
+    pads_numbers = cache(lambda: is_a_column_of_numbers(_rows_with_golds(source), source))
+
+    def read(row: Row, number: int) -> Problem:
+        return read_problem(row, source, number, pads_numbers)
+
+    return _answered(rows, read, left_out) if source.skip_unanswered else convert(rows, read)
+
+
+def describe_columns(source: Source) -> Iterator[str]:
+    """Which are read and which are not, going by the first thousand rows."""
+    if not source.layout and source.path != CHAINS:
+        present = {name: None for _, row in islice(_rows_with_golds(source), 1000) for name in row}
+        yield f"{source.name}: {described(source.columns, present, ('kind', 'difficulty'))}"
 
 
 def prompts(source: Source) -> Iterator[Messages]:
@@ -109,7 +121,8 @@ def read_rows(source: Source, is_header: IsHeader) -> Iterator[Located]:
         return ((CHAINS, {"question": question, "answer": answer}) for question, answer in pairs)
     if not _is_on_the_hub(source.path):
         return chain.from_iterable(
-            read_file(path, is_header) for path in local_files(source) or [source.path]
+            read_file(path, is_header, source.header)
+            for path in local_files(source) or [source.path]
         )
     configs: list[str | None] = [*source.config] or [None]
     return chain.from_iterable(read_hub(source.path, config, split) for config in configs)
@@ -134,12 +147,18 @@ def local_files(source: Source) -> list[str]:
     return [str(match) for match in matches if match.is_file()]
 
 
-def _answered(rows: Iterable[Located], source: Source, left_out: Counter[str]) -> Iterator[Problem]:
+def _rows_with_golds(source: Source) -> Iterator[Located]:
+    return read_rows(source, lambda names: has_columns(source.columns, names))
+
+
+def _answered(
+    rows: Iterable[Located], read_one: Callable[[Row, int], Problem], left_out: Counter[str]
+) -> Iterator[Problem]:
     """Public data sets have a few rows with no gold. Many mean a wrong column or split."""
 
     def read(row: Row, number: int) -> Problem | None:
         with suppress(NoAnswer):
-            return read_problem(row, source, number)
+            return read_one(row, number)
         return None
 
     to_read, to_name = tee(rows)

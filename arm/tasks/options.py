@@ -6,7 +6,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from arm.errors import UserError
-from arm.grading.choice import named_letters, options_in
+from arm.grading.choice import named_letters, options_in, several_letters
 from arm.tasks.rows import cell_text
 
 Options = dict[str, str]  # text by letter
@@ -35,6 +35,15 @@ def with_options(question: str, options: Options) -> str:
     return question + "\n" + "  ".join(f"({letter}){text}" for letter, text in options.items())
 
 
+def labelled(gold: str, cells: list[Any]) -> str | None:
+    """The letter of the option that the Hub's {label, text} gives this label, be it a number."""
+    labels = cells[0].get("label") if len(cells) == 1 and isinstance(cells[0], dict) else None
+    if labels is None and len(cells) == 1 and isinstance(cells[0], dict):
+        labels = list(cells[0])
+    named = [cell_text(label) for label in labels] if isinstance(labels, list) else []
+    return ascii_uppercase[named.index(gold)] if gold in named else None
+
+
 def gold_letter(gold: str, options: Options, is_index: bool) -> str:
     at_index = {str(index): letter for index, letter in enumerate(options)}.get(gold)
     if is_index:
@@ -46,6 +55,8 @@ def gold_letter(gold: str, options: Options, is_index: bool) -> str:
         raise UserError(
             f"the answer {gold} may be an option's number; set `columns.index`, or use letters"
         )
+    if not letters and several_letters(gold, options):
+        return "".join(several_letters(gold, options))
     if not letters:
         raise UserError(f"the answer {gold!r} is neither an option's letter nor its text")
     return min(letters)

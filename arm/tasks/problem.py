@@ -1,7 +1,8 @@
 """A question with its gold answer, and how a row of any usual shape becomes one."""
 
 import re
-from collections.abc import Container
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,18 +10,14 @@ from arm.config.recipe import Columns, Source
 from arm.errors import UserError
 from arm.grading import KINDS, infer_kind
 from arm.grading.wrappers import last_box
+from arm.store.files import digest
 from arm.store.rows import QuestionRow
+from arm.tasks.columns import cells, check_nothing_is_lost, find_columns, gold_role, text_of
+from arm.tasks.conversations import is_conversation, read_messages, without_reply
 from arm.tasks.messages import Messages, as_messages, check_is_text, question_text
-from arm.tasks.options import gold_letter, read_options, with_options
-from arm.tasks.rows import Row, cell_text, column_key
+from arm.tasks.options import gold_letter, labelled, read_options, with_options
+from arm.tasks.rows import Located, Row, cell_text, json_text
 
-USUAL_NAMES = {
-    "question": ("question", "problem", "prompt", "input", "messages"),
-    "answer": ("answer", "ground_truth", "correct", "answerkey", "target", "reward_model"),
-    "options": ("options", "choices"),
-    "rationale": ("rationale",),
-    "id": ("id",),
-}
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)")
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
 
@@ -39,6 +36,7 @@ class Problem:
     difficulty: str | None = None
     rationale: str | None = None
     completions: tuple[str, ...] = ()  # finished ones, where the task itself can write them
+    has_the_sources_system: bool = False  # which says nothing about this question
 
     @property
     def question(self) -> str:
@@ -46,7 +44,16 @@ class Problem:
 
     @property
     def key(self) -> str:
-        return question_key(self.prompt)
+        return question_key(self._own_messages)
+
+    @property
+    def prompt_digest(self) -> str | None:
+        """Tells apart rows that differ only in their system messages or earlier turns."""
+        return digest(self.key) if len(self._own_messages) > 1 else None
+
+    @property
+    def _own_messages(self) -> Messages:
+        return self.prompt[1:] if self.has_the_sources_system else self.prompt
 
     def as_row(self) -> QuestionRow:
         return QuestionRow(
@@ -60,64 +67,91 @@ class Problem:
 
 
 def question_key(prompt: Messages) -> str:
-    """Two questions are the same if they differ only in letter case, spacing or system prompt."""
+    """Two questions are the same if their prompts differ only in letter case or spacing."""
+    told = "".join(message["content"] + "\0" for message in prompt if message["role"] == "system")
     said = "".join(message["content"] for message in prompt if message["role"] != "system")
-    return "".join(said.casefold().split())
-
-
-def find_columns(role: str, columns: Columns, present: Container[str]) -> list[str]:
-    """The columns that play a role: those that the user named, else the first usual one present."""
-    if named := getattr(columns, role):
-        return [column_key(name) for name in ([named] if isinstance(named, str) else named)]
-    return [name for name in USUAL_NAMES.get(role, ()) if name in present][:1]
-
-
-def has_columns(columns: Columns, present: set[str], need_answer: bool = True) -> bool:
-    roles = ["question"] + [_gold_role(columns)] * need_answer
-    found = [find_columns(role, columns, present) for role in roles]
-    return all(names and present.issuperset(names) for names in found)
+    return "".join((told + said).casefold().split())
 
 
 def read_prompt(row: Row, source: Source) -> Messages:
-    parts = _cells("question", source.columns, row, required=True)
-    if isinstance(parts[0], list):
-        return as_messages(read_messages(parts[0]), source.system_prompt)
-    question = " ".join(filter(None, map(cell_text, parts)))
-    if not question:
+    return as_messages(own_prompt(row, source.columns), source.system_prompt)
+
+
+def own_prompt(row: Row, columns: Columns) -> Messages:
+    """What the row itself holds, without its source's system prompt."""
+    parts = [p for p in cells("question", columns, row, required=True) if p not in (None, "")]
+    if len(parts) == 1 and is_conversation(parts[0]):
+        messages = without_reply(read_messages(parts[0]))
+    elif any(isinstance(part, list | dict) for part in parts):
+        names = ", ".join(find_columns("question", columns, row))
+        raise UserError(
+            f"cannot make one question of {names}; name its text under `columns.question`"
+        )
+    else:
+        texts = filter(None, map(cell_text, parts))
+        messages = as_messages((" " if columns.question else "\n").join(texts))
+    if not (question := question_text(messages)):
         raise UserError("the question is empty")
-    question = with_options(question, read_options(_cells("options", source.columns, row)))
-    return as_messages(question, source.system_prompt)
+    check_nothing_is_lost(columns, row, question)
+    if messages[-1]["role"] == "user":
+        options = read_options(cells("options", columns, row))
+        messages[-1]["content"] = with_options(question, options)
+    system = text_of("system", columns, row)
+    if system and messages[0]["role"] == "system" and messages[0]["content"] != system:
+        raise UserError("the row has two system messages, in its own column and among the others")
+    check_is_text(messages := as_messages(messages, system))
+    return messages
 
 
-def read_problem(row: Row, source: Source, number: int) -> Problem:
-    prompt, columns = read_prompt(row, source), source.columns
-    check_is_text(prompt)
-    question = question_text(prompt)
-    gold, rationale = read_gold(row, columns)
-    if options := read_options(_cells("options", columns, row)):
-        gold = gold_letter(gold, options, is_index=bool(columns.index))
+def read_problem(
+    row: Row, source: Source, number: int, pads_numbers: Callable[[], bool] = bool
+) -> Problem:
+    """`pads_numbers` tells whether a gold such as 042 is a number in this source, or a code."""
+    own, columns = own_prompt(row, source.columns), source.columns
+    prompt, question = as_messages(own, source.system_prompt), question_text(own)
+    listed = cells("options", columns, row)
+    gold, rationale = read_gold(row, source)
+    if options := read_options(listed):
+        gold = labelled(gold, listed) or gold_letter(gold, options, is_index=bool(columns.index))
     kind, from_table = source.kind or read_kind(row), source.path.lower().endswith((".csv", ".tsv"))
     if from_table and not kind and _DECIMAL_COMMA.fullmatch(gold):
         raise UserError(
             f"the answer {gold!r} may be a decimal or a list; write {gold.replace(',', '.')!r} "
             f"or {gold.replace(',', ', ')!r}"
         )
+    if not kind and re.fullmatch(r"0\d+", gold) and pads_numbers():
+        kind = "math"
     return Problem(
-        id=_first_text("id", columns, row) or str(number),
+        id=text_of("id", columns, row) or str(number),
         task=source.name or source.path,
         prompt=prompt,
         answer=gold,
         kind=kind or infer_kind(gold, question),
         difficulty=source.difficulty or cell_text(row.get("difficulty")) or None,
-        rationale=_first_text("rationale", columns, row) or rationale,
+        rationale=text_of("rationale", columns, row) or rationale,
+        has_the_sources_system=len(prompt) > len(own),
     )
 
 
-def read_gold(row: Row, columns: Columns) -> tuple[str, str | None]:
+def is_a_column_of_numbers(rows: Iterable[Located], source: Source) -> bool:
+    """If all golds are digits and at least half are not padded, as with 025 among 204 and 113."""
+    plain = total = 0
+    for _, row in rows:
+        with suppress(UserError):  # reading the row itself will say what is wrong
+            if not (gold := read_gold(row, source)[0]).isdecimal():
+                return False
+            plain, total = plain + (gold == "0" or gold[0] != "0"), total + 1
+    return 2 * plain >= total
+
+
+def read_gold(row: Row, source: Source) -> tuple[str, str | None]:
     """The gold, and the worked solution if they share a cell, as in GSM8K's `... #### 18`."""
-    cell = _cells(_gold_role(columns), columns, row, required=True)[0]
+    columns = source.columns
+    cell = cells(gold_role(columns), columns, row, required=True)[0]
     if isinstance(cell, dict) and "ground_truth" in cell:  # verl's `reward_model`
         cell = cell["ground_truth"]
+    if isinstance(cell, list | dict):
+        cell = _structured_gold(cell, row, source)
     working, marker, gold = cell_text(cell).rpartition("\n####")
     if columns.solution and not marker:
         working, gold = gold, last_box(re.sub(r"\\boxed ([^$]+)", r"\\boxed{\1}", gold)) or ""
@@ -128,36 +162,24 @@ def read_gold(row: Row, columns: Columns) -> tuple[str, str | None]:
     return gold.strip(), working.strip() or None
 
 
+def _structured_gold(cell: list[Any] | dict[str, Any], row: Row, source: Source) -> Any:
+    if isinstance(cell, dict) or (source.kind or read_kind(row)) == "json":
+        return json_text(cell)
+    if any(isinstance(item, list | dict) for item in cell):
+        return json_text(cell)
+    if len(cell) < 2:
+        return cell[0] if cell else None
+    if find_columns("options", source.columns, row):
+        return ", ".join(map(cell_text, cell))
+    raise UserError(
+        f"the answer {json_text(cell)[:80]} may be a list or several ways to say one thing; set "
+        "`kind: json`, or keep one of them"
+    )
+
+
 def read_kind(row: Row) -> str | None:
     """A data file may name a built-in kind only: a dotted path would let it run code."""
     kind = cell_text(row.get("kind")).lower()
     if kind and kind not in KINDS:
         raise UserError(f"the kind {kind!r} is not one of {', '.join(KINDS)}; set `kind` yourself")
     return kind or None
-
-
-def read_messages(cell: list[Any]) -> Messages:
-    if not cell or not all(
-        isinstance(m, dict) and m.get("role") and m.get("content") for m in cell
-    ):
-        raise UserError("chat messages need a `role` and a `content` each")
-    return [
-        {"role": cell_text(m["role"]).lower(), "content": cell_text(m["content"])} for m in cell
-    ]
-
-
-def _gold_role(columns: Columns) -> str:
-    return "solution" if columns.solution else "index" if columns.index else "answer"
-
-
-def _cells(role: str, columns: Columns, row: Row, required: bool = False) -> list[Any]:
-    names = find_columns(role, columns, row)
-    if missing := [name for name in names if name not in row] or [role] * (required and not names):
-        raise UserError(
-            f"no column '{missing[0]}' among {', '.join(row)}; name yours under `columns.{role}`"
-        )
-    return [row[name] for name in names]
-
-
-def _first_text(role: str, columns: Columns, row: Row) -> str:
-    return "".join(map(cell_text, _cells(role, columns, row)))

@@ -5,7 +5,7 @@ Numbers in text files stay text, so `007` and `1.10` reach the grader as they we
 
 import csv
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -22,7 +22,12 @@ Row = dict[str, Any]
 Located = tuple[str, Row]
 IsHeader = Callable[[set[str]], bool]
 
-_decode_json = json.JSONDecoder(parse_int=str, parse_float=str).decode
+
+class Numeral(str):
+    """A number of a JSON file, as it was typed."""
+
+
+_decode_json = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral).decode
 
 
 def column_key(name: str) -> str:
@@ -36,20 +41,34 @@ def cell_text(cell: Any) -> str:
     return "" if cell is None or cell != cell else str(cell).replace("\r\n", "\n").strip()
 
 
+def json_text(cell: Any) -> str:
+    """A structured cell as JSON again, with its numbers as they were."""
+    if isinstance(cell, dict):
+        pairs = (f"{json_text(key)}: {json_text(value)}" for key, value in cell.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(cell, list):
+        return f"[{', '.join(map(json_text, cell))}]"
+    return cell if isinstance(cell, Numeral) else json.dumps(cell, ensure_ascii=False, default=str)
+
+
 def is_data_file(path: str) -> bool:
     return _suffix(path) in _READERS
 
 
-def read_file(path: str, is_header: IsHeader) -> Iterator[Located]:
-    """`is_header` recognises a table's header by its column names."""
+def read_file(path: str, is_header: IsHeader, header: Sequence[str] = ()) -> Iterator[Located]:
+    """`is_header` recognises a table's header by its names. `header` is for a table with none."""
     local = _downloaded(path) if "://" in path else Path(path).expanduser()
     if not local.is_file():
         raise UserError(f"There is no file '{path}'.")
     if not is_data_file(path):
         raise UserError(f"Cannot read '{path}'. Save it as one of: {', '.join(_READERS)}.")
-    found = False
+    reader, found = _READERS[_suffix(path)], False
+    if header and reader is not _read_table:
+        raise UserError(f"`header` is for CSV and TSV files, and {path} is neither.")
     try:
-        for place, row in _READERS[_suffix(path)](local, is_header):
+        for place, row in (
+            _read_table(local, is_header, header) if header else reader(local, is_header)
+        ):
             found = True
             yield _located(f"{path}, {place}", row)
     except UnicodeDecodeError as error:
@@ -152,11 +171,14 @@ def _read_parquet(path: Path, _: IsHeader) -> Iterator[tuple[str, Any]]:
         raise UserError(f"{path} is not a Parquet file: {first_line(error)}") from error
 
 
-def _read_table(path: Path, is_header: IsHeader) -> Iterator[tuple[str, Any]]:
+def _read_table(
+    path: Path, is_header: IsHeader, given: Sequence[str] = ()
+) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     with path.open(encoding="utf-8-sig", newline="") as file:
-        skipped, separator, header = _find_header(
-            path, list(islice(_lines(file), _TITLE_ROWS)), is_header
+        start = list(islice(_lines(file), _TITLE_ROWS))
+        skipped, separator, header = (
+            _fit_header(path, start, given) if given else _find_header(path, start, is_header)
         )
         file.seek(0)
         lines = islice(_lines(file), skipped, None)
@@ -180,6 +202,17 @@ def _read_table(path: Path, is_header: IsHeader) -> Iterator[tuple[str, Any]]:
             ) from error
 
 
+def _fit_header(path: Path, lines: list[str], given: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The separator is the one under which the first row has a cell for each name."""
+    for separator in _SEPARATORS:
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        if len(next((row for row in rows if any(map(str.strip, row))), ())) == len(given):
+            return 0, separator, list(map(column_key, given))
+    raise UserError(
+        f"{path}: the first row does not have the {len(given)} cells that `header` names."
+    )
+
+
 def _find_header(path: Path, lines: list[str], is_header: IsHeader) -> tuple[int, str, list[str]]:
     """The separator is the one under which a line holds the columns that we need."""
     for number, line in enumerate(lines, 1):
@@ -195,11 +228,12 @@ def _find_header(path: Path, lines: list[str], is_header: IsHeader) -> tuple[int
     start = next((line.strip()[:200] for line in lines if line.strip()), "")
     raise UserError(
         f"{path}: no header with the needed columns in the first {_TITLE_ROWS} lines; it starts "
-        f"with {start!r}. Name the columns `question` and `answer`, or map yours under `columns`."
+        f"with {start!r}. Name the columns `question` and `answer`, or map yours under `columns`. "
+        "If it has no header, list its columns under `header`."
     )
 
 
-_READERS = {
+_READERS: dict[str, Callable[..., Iterator[tuple[str, Any]]]] = {
     ".jsonl": _read_jsonl,
     ".ndjson": _read_jsonl,
     ".json": _read_json,

@@ -168,9 +168,17 @@ def test_majority_is_by_equivalence_and_ignores_missing_answers():
         ("opened by the template, 3</think>She has 1,250 left.", "math", "1,250"),
         ("<think>The answer is 3, or", "math", None),
         ("2 + 2 = 4\n**Answer:** 4", "math", "4"),
-        ("The answer is 4. Check: 8 / 2.", "math", "4."),
+        ("The answer is 4. Check: 8 / 2.", "math", "4"),
         ("Milk goes in (B), clearly.", "choice", "B"),
     ],
 )
 def test_lenient_extraction(text, kind, expected):
     assert any_answer(text, kind, MILK) == expected
+
+
+@pytest.mark.parametrize(
+    "case", rows_of(ROOT / "tests/cases/grading_field_open.jsonl"), ids=lambda c: c["id"]
+)
+def test_cases_from_the_field(case):
+    verdict = arm.is_correct(case["answer"], case["gold"], case["kind"], case["question"])
+    assert verdict == case["correct"], case["why"]

@@ -3,6 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import arm
+from arm.grading import worker
+from arm.grading.votes import majority
 
 # answer | gold | whether it is right
 CASES = r"""
@@ -201,3 +203,63 @@ def test_dress_does_not_change_a_number(number, dress):
 @given(st.integers(0, 999), st.sampled_from(["{0} or {1}", "{1} or {0}", "{1}, {0}", "not {0}"]))
 def test_a_hedge_is_never_paid(gold, hedge):
     assert not arm.is_correct(hedge.format(gold, gold + 1), str(gold), "math")
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "question", "right"),
+    [
+        ("2x+1=9", "9", "", False),
+        ("x+y=10", "10", "If x=4 and y=6, what is $x+y$?", True),
+        ("x+y=10", "10", "If x+y=10 and y=0, what is x?", False),
+        ("f(2)=5", "5", "", True),
+        ("1", "x^2+y^2=1", "", False),
+        ("y=7, x=2", "x=2, y=7", "", True),
+        ("x=7 and y=2", "x=2, y=7", "", False),
+        ("(a,b,c)=(1,2,3)", "a=1, b=2, c=3", "", True),
+        ("q=8, p=3", "(3,8)", "Find (p, q).", True),
+        ("p=3, q=8", "(8,3)", "Find (q, p).", True),
+        ("9, 4, 1", "1, 4, 9", "Find all roots.", True),
+        ("1, 4, and 9", "1, 4, 9", "Sort them in ascending order.", True),
+        ("4, 1", "1, 4", "Give them in increasing order.", False),
+        ("2r", "2R", "", False),
+        ("a+2A", "2A+a", "", True),
+        ("30 degrees", "30 \\text{ rad}", "", False),
+        ("-x", "-x", "", True),
+        ("b+a", "a+b", "", True),
+        ("n/a", "N/A", "", True),
+        ("x_1+x_2", "x_{2}+x_{1}", "", True),
+        ("9.8 m/s^2", "9.8", "", True),
+        ("3 kPa", "3", "", True),
+        ("4.7 kΩ", "4.7", "", True),
+        ("12 N·m", "12", "", True),
+        ("2\\,\\mathrm{m\\,s^{-1}}", "2", "", True),
+        ("240 kilowatts", "240 kW", "", True),
+        ("240 W", "240 kW", "", False),
+        ("5 n", "5", "", False),
+        ("(-\\infty, 2]", "\\{x \\in \\mathbb{R} \\mid x \\le 2\\}", "", True),
+        ("x \\le 1 or x > 3", "(-\\infty,1]\\cup(3,\\infty)", "", True),
+        ("x < 1 or x > 3", "(-\\infty,1]\\cup(3,\\infty)", "", False),
+        ("A, B, C", "AC", "A. 1\nB. 2\nC. 3", False),
+        ("A", "AC", "A. 1\nB. 2\nC. 3", False),
+        ("(C) and (A)", "AC", "A. 1\nB. 2\nC. 3", True),
+        ("A, B, C", "CAB", "Rank them.\nA. 1\nB. 2\nC. 3", False),
+        ("(B) 4", "B", "(A)4  (B)-4", False),
+        ("B - 4", "B", "(A)3  (B)4", True),
+        ('{"a": true}', '{"a": 1}', "", False),
+        ('{"a": 1.0}', '{"a": 1}', "", True),
+        ('{"a": "1"}', '{"a": 1}', "", False),
+        ('{"a": 2, "a": 1}', '{"a": 1}', "", False),
+        ('{"a": 1, "b": 2}', '{"a": 1}', "", False),
+        ('[ "x", "y" ]', '["x","y"]', "", True),
+    ],
+)
+def test_equations_orders_units_options_and_json(answer, gold, question, right):
+    assert arm.is_correct(answer, gold, question=question) == right
+
+
+def test_votes_ask_sympy_about_each_answer_once(monkeypatch):
+    asked, ask = [], worker._ask
+    monkeypatch.setattr(worker, "_ask", lambda request: asked.append(request) or ask(request))
+    answers = [f"{n}\\sqrt{{7}}+x" for n in range(2, 30)] + ["x+\\sqrt{63}"]
+    assert majority(answers, "math", "") == 1
+    assert len(asked) == len(answers) + 1

@@ -1,3 +1,9 @@
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
 import pytest
 
 from arm.grading.sandbox import Outcome, run
@@ -41,7 +47,8 @@ def test_wrong_or_greedy_code_fails_and_the_next_still_runs(body):
 
 
 @pytest.mark.parametrize(
-    "body", ["import sympy", "from fractions import Fraction", "import socket"]
+    "body",
+    ["import sympy; sympy.pi", "from fractions import Fraction; Fraction", "import socket; socket"],
 )
 def test_what_the_sandbox_lacks_is_counted_apart(body):
     assert run_body(body).outcome is Outcome.UNSUPPORTED
@@ -64,3 +71,24 @@ def test_the_result_replaces_the_models_answer_unless_the_code_fails(expression,
     code = render_code(f"def f():\n    return {{'answer': {expression}}}", "f", "{'answer': 41}")
     assert answer_of(render(Format.CODE, "41", code), PAPER, run_code=True) == expected
     assert answer_of(render(Format.SHORT_COT, "41", code), PAPER, run_code=True) == "41"
+
+
+def test_an_unused_import_and_a_method_as_a_key():
+    body = "import numpy as np, math; d = {'a': 1, 'b': math.pi}; "
+    assert run_body(body + "return {'answer': max(d, key=d.get)}").answer == "b"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits another process")
+def test_the_sandbox_does_not_outlive_a_killed_parent():
+    script = "from arm.grading.sandbox import run; run('while True: pass', 'f()')"
+    with subprocess.Popen([sys.executable, "-c", script]) as parent:
+        busy = []
+        while not busy and parent.poll() is None:
+            time.sleep(0.05)
+            busy = [c for c in psutil.Process(parent.pid).children() if c.cpu_times().user > 0.2]
+        parent.kill()
+    assert busy
+    with suppress(psutil.NoSuchProcess):
+        while busy[0].status() != psutil.STATUS_ZOMBIE:
+            assert busy[0].cpu_times().user < 5
+            time.sleep(0.05)

@@ -1,0 +1,143 @@
+"""Which columns of a row play which role. None that looks like part of the question is dropped."""
+
+from collections.abc import Collection
+from itertools import takewhile
+from string import ascii_lowercase
+from typing import Any
+
+from arm.config.recipe import Columns
+from arm.errors import UserError
+from arm.tasks.rows import Row, cell_text, column_key
+
+USUAL_NAMES = {
+    "question": (
+        "question",
+        "problem",
+        "prompt",
+        "input",
+        "messages",
+        "conversations",
+        "instruction",
+    ),
+    "answer": ("answer", "ground_truth", "correct", "answerkey", "target", "reward_model"),
+    "options": ("options", "choices"),
+    "system": (
+        *("system", "system_prompt", "system_message", "system_instruction", "sys_prompt"),
+        *("system prompt", "system message", "systemprompt", "systemmessage", "developer"),
+    ),
+    "rationale": ("rationale",),
+    "id": ("id",),
+}
+# Read with the question, in this order, unless the user has named its columns
+_BEFORE = ("instruction", "context", "passage", "paragraph", "article", "document", "story", "body")
+_AFTER = ("input",)
+# These may be part of the question or notes on it, so the user must say.
+_DOUBTFUL = (
+    *(
+        "instructions",
+        "contexts",
+        "passages",
+        "documents",
+        "background",
+        "scenario",
+        "table",
+        "text",
+    ),
+    *("premise", "hypothesis", "sentence", "schema", "history", "image", "images"),
+    *("problem", "prompt", "messages"),
+)
+_OPTION_STEMS = (
+    "",
+    "op",
+    *(s + gap for s in ("option", "choice", "answer") for gap in ("", "_", " ")),
+)
+
+
+def find_columns(role: str, columns: Columns, present: Collection[str]) -> list[str]:
+    """The columns that play a role: those that the user named, else the usual ones present."""
+    if named := getattr(columns, role):
+        return [column_key(name) for name in ([named] if isinstance(named, str) else named)]
+    found = [name for name in USUAL_NAMES.get(role, ()) if name in present][:1]
+    if role == "question" and found:
+        return list(dict.fromkeys(name for name in (*_BEFORE, *found, *_AFTER) if name in present))
+    return found or (_option_columns(present) if role == "options" else [])
+
+
+def gold_role(columns: Columns) -> str:
+    return "solution" if columns.solution else "index" if columns.index else "answer"
+
+
+def has_columns(columns: Columns, present: set[str], need_answer: bool = True) -> bool:
+    roles = ["question"] + [gold_role(columns)] * need_answer
+    found = [find_columns(role, columns, present) for role in roles]
+    return all(names and present.issuperset(names) for names in found)
+
+
+def cells(role: str, columns: Columns, row: Row, required: bool = False) -> list[Any]:
+    names = find_columns(role, columns, row)
+    try:
+        return [_cell(row, name) for name in names or [role] * required]
+    except KeyError as missing:
+        raise UserError(
+            f"no column {missing} among {', '.join(row)}; name yours under `columns.{role}`"
+        ) from None
+
+
+def text_of(role: str, columns: Columns, row: Row) -> str:
+    return "".join(map(cell_text, cells(role, columns, row)))
+
+
+def check_nothing_is_lost(columns: Columns, row: Row, question: str) -> None:
+    """A column that only repeats the question, or holds it in a template, adds nothing to it."""
+    if columns.question:
+        return
+    used = {name for role in Columns.model_fields for name in find_columns(role, columns, row)}
+    asked = " ".join(question.split())
+    for name in (name for name in _DOUBTFUL if row.get(name) and name not in used):
+        other = " ".join(_all_text(row[name]).split())
+        if other not in asked and not (name in USUAL_NAMES["question"] and asked in other):
+            own = ", ".join(find_columns("question", columns, row))
+            raise UserError(
+                f"the column '{name}' may be part of the question; set `columns.question` to "
+                f"[{name}, {own}] to read it, or to [{own}] to leave it out"
+            )
+
+
+def described(columns: Columns, present: Collection[str], also_read: Collection[str]) -> str:
+    roles = ("system", "question", "options", gold_role(columns), "rationale", "id")
+    found = {role: names for role in roles if (names := find_columns(role, columns, present))}
+    used = {name.split(".")[0] for names in found.values() for name in names}
+    used |= {name for names in found.values() for name in names}
+    unused = [name for name in present if name and name not in used and name not in also_read]
+    listed = "; ".join(f"{role} from {', '.join(names)}" for role, names in found.items())
+    return f"{listed}; not used: {', '.join(unused) or 'none'}"
+
+
+def _cell(row: Row, name: str) -> Any:
+    """`request.messages` reaches into a column that holds an object."""
+    if name in row:
+        return row[name]
+    found: Any = row
+    for part in name.split("."):
+        inner = {column_key(k): v for k, v in found.items()} if isinstance(found, dict) else {}
+        if part not in inner:
+            raise KeyError(name)
+        found = inner[part]
+    return found
+
+
+def _all_text(cell: Any) -> str:
+    if isinstance(cell, dict | list):
+        return " ".join(map(_all_text, cell.values() if isinstance(cell, dict) else cell))
+    return cell_text(cell)
+
+
+def _option_columns(present: Collection[str]) -> list[str]:
+    """A, B, C; option_a, option_b; choice1, choice2"""
+    for stem in _OPTION_STEMS:
+        for labels in (ascii_lowercase, "012345678", "123456789")[: 3 if stem[2:] else 1]:
+            if stem + labels[0] in present and stem + labels[1] in present:
+                if stem.startswith("answer") and labels[0].isdigit():
+                    continue  # several golds, more likely
+                return list(takewhile(present.__contains__, (stem + label for label in labels)))
+    return []
