@@ -14,7 +14,7 @@ from arm.data.teacher import ReplyStore, Teacher, prompt_file
 from arm.errors import UserError
 from arm.method.formats import FormatSet, FormatSpec
 from arm.models.backends import load_backend
-from arm.models.backends.protocol import Backend, Refused
+from arm.models.backends.protocol import Backend, NoReply, Refused
 from arm.models.backends.refusals import Refusals
 
 RETRIES = 8  # the client backs off from half a second to eight, or as `Retry-After` says
@@ -98,6 +98,9 @@ class Teachers:
                 except Rejected as rejection:
                     checker.reject(format.name, str(rejection))
                 except Refused as refusal:
+                    if isinstance(refusal, NoReply) and attempt + 1 < self.data.attempts:
+                        checker.reject(format.name, "empty")  # the next attempt has another seed
+                        continue
                     problem = worked.problem
                     self.refusals.add(problem.task, problem.id, problem.question, refusal)
                     checker.reject(format.name, "refused")

@@ -68,7 +68,7 @@ def test_code_is_run_and_its_real_output_written_in():
         (C, "It is 42.", "no_function"),
         (C, CODE.replace("6 * 7", "6 * 8"), "wrong_answer"),
         (C, CODE.replace("6 * 7", "6 / 0"), "code_failed"),
-        (C, CODE.replace("def", "import sympy\ndef"), "code_unsupported"),
+        (C, CODE.replace("def", "import sympy\nsympy.pi\ndef"), "code_unsupported"),
     ],
 )
 def test_rejections(format, text, cause):
@@ -177,7 +177,7 @@ def test_a_local_model_can_teach_from_a_prompt_of_ones_own(cli, tiny_model):
 
 
 class FlakyReplay:
-    """Replays published outputs. Time-outs and errors pass; empty and cut replies are final."""
+    """Replays published outputs. Time-outs and errors pass; empty and cut replies recur."""
 
     def __init__(self, published):
         self.rows, self.tries, self.halfway = published, Counter(), threading.Event()
@@ -223,7 +223,8 @@ def test_a_killed_run_resumes_to_the_same_set_without_asking_again(
     server.reply = FlakyReplay(published)
     cli("prepare", "run.yaml")
 
-    assert 0 < stored < needed and len(server.reply.tries) == needed - stored
+    answered = [request for request in server.reply.tries if zlib.crc32(request.encode()) % 40 != 5]
+    assert 0 < stored < needed and len(answered) == needed - stored
     assert Path("run/data/sft.jsonl").read_text() == Path("whole/data/sft.jsonl").read_text()
     card = json.loads(Path("run/data/card.json").read_text())
     assert {"empty", "truncated", "wrong_answer"} <= card["formats"]["long_cot"]["rejected"].keys()

@@ -182,7 +182,7 @@ def test_every_recipe_passes_a_dry_run_offline(cli, monkeypatch, name):
     monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
     out = cli("run", name, "--dry_run").out
     assert "stages to run: prepare" in out and not Path("runs").exists()
-    assert ("sample prompt" if name == "demo" else "not checked") in out
+    assert ("sample prompt" if name.startswith("demo") else "not checked") in out
 
 
 def test_the_papers_schedule(cli, shared_data, tiny_model):

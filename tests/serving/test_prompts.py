@@ -137,7 +137,7 @@ def test_the_shapes_of_a_reply(server, mode, sent, stream):
     [
         (completion("It is 4."), "arm eval --lenient"),
         (completion("<COT>\nFirst", "length"), "Raise `max_tokens`"),
-        (completion(None), "is empty"),
+        (completion(" "), "is empty"),
         (completion("4", reasoning="Hm."), "thinks in a block of its own"),
         (completion(REPLY + "\nHuman: and"), "goes on after its answer"),
         (completion("<COT>\n</ANSWER>"), "out of order"),

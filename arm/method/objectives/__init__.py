@@ -67,10 +67,12 @@ def credit(objective: Objective, groups: Sequence[Group]) -> Credit:
             standard = False
             given = _each(objective, "advantages", own, size)
             advantages += [0.0 if math.isnan(advantage) else advantage for advantage in given]
-        worth = objective.utilities(group)
-        utilities.append(
-            None if worth is None else _each(objective, "utilities", worth, len(group.formats))
-        )
+        if (worth := objective.utilities(group)) is None:
+            utilities.append(None)
+        else:
+            utilities.append(
+                _each(objective, "utilities", worth, len(group.formats), "a format set")
+            )
     return Credit(weights, advantages, utilities, standard)
 
 
@@ -86,8 +88,10 @@ def _imported(path: str) -> type[Objective]:
     return found
 
 
-def _each(objective: Objective, method: str, values: Iterable[Any], size: int) -> list[Any]:
+def _each(
+    objective: Objective, method: str, values: Iterable[Any], size: int, whole: str = "a group"
+) -> list[Any]:
     if len(listed := list(values)) != size:
         culprit = f"{type(objective).__name__}.{method}"
-        raise UserError(f"{culprit} gave {len(listed)} values, where {size} are needed.")
+        raise UserError(f"{culprit} gave {len(listed)} values for {whole} of {size}.")
     return listed

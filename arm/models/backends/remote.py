@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _REMEMBERED_COUNTS = 10_000
+_TRIES_FOR_A_REPLY = 3
 
 
 class OpenAIBackend:
@@ -131,7 +132,7 @@ class OpenAIBackend:
     async def _whole_reply(
         self, route: str, body: dict[str, Any], follow: Callable[[Output], None] | None
     ) -> Output:
-        for _ in range(1 + self.client.max_retries):
+        for _ in range(_TRIES_FOR_A_REPLY):
             output = await self.upstream.complete(route, body, follow)
             if not output.is_missing:
                 return output
