@@ -1,4 +1,4 @@
-# `demo` with the routed objective: a larger saving, from an eighth of the rollouts.
+# `demo` with the routed objective: a larger saving, from a tenth of the rollouts.
 model:
   model_type: gpt2
   n_layer: 3

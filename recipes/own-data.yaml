@@ -22,7 +22,7 @@ sft:
   save_steps: 100
 
 grpo:
-  objective: ada_grpo # `routed` also puts a price on tokens
+  objective: ada_grpo # `length_penalty` also puts a price on tokens
   lora: {r: 32, lora_alpha: 64}
   num_generations: 8
   per_device_train_batch_size: 4
