@@ -70,7 +70,7 @@ class Shared:
         # With nothing to learn from, a rank still runs a pass: the others wait for its gradient.
         scored = labelled if labelled.any() else _first_of(mask[:, :-1])
         if not inputs.get("output_router_logits"):  # the experts' balance counts every token
-            mask = mask & scored.any(dim=1, keepdim=True)
+            mask = mask & _up_to_the_last(scored)
         tree = PrefixTree(inputs["input_ids"], mask)
 
         pairs = torch.stack([tree.nodes[:, :-1][scored], labels[scored].clamp(min=0)])
@@ -137,6 +137,11 @@ def _decoder(model: Any) -> Any:
 
 def _first_of(mask: torch.Tensor) -> torch.Tensor:
     return mask & (mask.flatten().cumsum(dim=0) == 1).view_as(mask)
+
+
+def _up_to_the_last(scored: torch.Tensor) -> torch.Tensor:
+    """No scored token depends on what comes after its row's last one."""
+    return torch.nn.functional.pad(scored, (0, 1)).flip(1).cumsum(dim=1).flip(1) > 0
 
 
 def _distinct_columns(pairs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
