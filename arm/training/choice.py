@@ -23,7 +23,6 @@ from arm.training.labels import Label, Labels
 EXPLORATION = 0.1  # the pull towards an even choice, at the first update
 TAG_MASS = 0.1  # keeps probability from leaking to first tokens that open no format
 REHEARSAL = 1.0  # the weight of a stored reply's tokens, which keep its format working
-WRONG_REPLY = 0.2  # a wrong one is there for its layout: it is drawn, and weighs, this much
 
 Ids = list[list[int]]
 Score = Callable[[Ids, Ids], torch.Tensor]  # log-probabilities (rows, tokens) of continuations
@@ -66,7 +65,6 @@ class _Replay:
     prompt: list[int]
     utilities: list[float]
     texts: Ids  # after each format's opening: a stored reply in one, and nothing in the others
-    weight: float  # of that reply
 
 
 class Choice(TrainerCallback):
@@ -118,19 +116,17 @@ class Choice(TrainerCallback):
 
     def _replay(self, label: Label, rng: random.Random) -> _Replay:
         texts: dict[str, list[int]] = {name: [] for name in self.formats.names}
-        weights = {name: min(max(label.rewards[name], WRONG_REPLY), 1) for name in label.replies}
-        weight = 0.0
-        if weights:
-            [(name, weight)] = rng.choices(list(weights.items()), list(weights.values()))
+        if label.replies:
+            name = rng.choice(sorted(label.replies))
             text = label.replies[name].removeprefix(self.formats[name].prefill)
             texts[name] = [*self.renderer.encode(text), self.renderer.stop_ids[0]]
         utilities = [label.utilities.get(name, math.nan) for name in self.formats.names]
-        return _Replay(label.prompt_ids, utilities, list(texts.values()), weight)
+        return _Replay(label.prompt_ids, utilities, list(texts.values()))
 
     def _scored(
         self, score: Score, replays: Sequence[_Replay], state: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """J of each, and the weighted log-probability of all their stored replies."""
+        """J of each, and the log-probability of all their stored replies."""
         rows = [
             (replay.prompt, opening + text)
             for replay in replays
@@ -144,5 +140,4 @@ class Choice(TrainerCallback):
             logps_qft.new_tensor([replay.utilities for replay in replays]),
             cosine_decay(self.decays * state.global_step / state.max_steps),
         )
-        weights_q = logps_qft.new_tensor([replay.weight for replay in replays])
-        return objective_q, (logps_qft * ~in_opening_ft).sum(dim=(1, 2)) @ weights_q
+        return objective_q, (logps_qft * ~in_opening_ft).sum()

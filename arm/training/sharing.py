@@ -140,8 +140,8 @@ def _first_of(mask: torch.Tensor) -> torch.Tensor:
 
 
 def _up_to_the_last(scored: torch.Tensor) -> torch.Tensor:
-    """No scored token depends on what comes after its row's last one."""
-    return torch.nn.functional.pad(scored, (0, 1)).flip(1).cumsum(dim=1).flip(1) > 0
+    """Each row through its last label. transformers would take a lone token for decoding."""
+    return torch.nn.functional.pad(scored, (1, 0)).flip(1).cumsum(dim=1).flip(1) > 0
 
 
 def _distinct_columns(pairs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

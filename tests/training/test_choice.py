@@ -97,8 +97,8 @@ def by_autograd(path, rehearsed=()):
         log_big_p = torch.stack([logprob(prompt, renderer.encode(f.prefill)) for f in PAPER])
         p = log_big_p.softmax(0)
         loss -= (p @ u + 0.1 * p.log().mean() + 0.1 * log_big_p.exp().sum().log()) / 3
-    for before, text, weight in rehearsed:
-        loss -= weight * logprob(before, text) / sum(len(t) for _, t, _ in rehearsed)
+    for before, text in rehearsed:
+        loss -= choice.REHEARSAL * logprob(before, text) / sum(len(t) for _, t in rehearsed)
     loss.backward()
     return flat_gradient(model)
 
@@ -122,15 +122,13 @@ def test_and_so_it_is_with_one_stored_reply_of_each_question(tiny_model, tmp_pat
     keys = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 6}
     found, trainer = routed_gradient(tiny_model, tmp_path, **keys)
     rehearsed = [
-        (replay.prompt + opening, text, 1 if utility else 0.2)
+        (replay.prompt + opening, text)
         for replay in trainer.choice._drawn
-        for opening, text, utility in zip(
-            trainer.choice.openings, replay.texts, replay.utilities, strict=True
-        )
+        for opening, text in zip(trainer.choice.openings, replay.texts, strict=True)
         if text
     ]
-    assert len(rehearsed) == 3 and {weight for *_, weight in rehearsed} == {0.2, 1}
-    for before, text, _ in rehearsed:
+    assert len(rehearsed) == 3
+    for before, text in rehearsed:
         assert any(trainer.renderer.decode(before + text).endswith(own) for own in TEXTS)
     assert_close(found, by_autograd(tiny_model, rehearsed))
 

@@ -139,10 +139,10 @@ def test_every_update_is_stock_trls(tiny_model, tmp_path, keys):
 def test_a_prompt_is_read_once_and_an_idle_group_not_at_all(tiny_model, tmp_path):
     renderer = Renderer.load(tiny_model)
     read = rl_step(arm.AdaGRPOTrainer, tiny_model, tmp_path, (20, 1, 22), beta=0)[2]
-    replies = [renderer.encode(text) for text in TEXTS]  # a stop token predicts nothing
+    replies = [[*renderer.encode(text), 0] for text in TEXTS]
     beginnings = len({tuple(ids[: n + 1]) for ids in replies for n in range(len(ids))})
     prompts = (len(renderer.prompt_ids(as_messages("Start" + " a+1" * n))) for n in (20, 22))
-    assert read == [1, *(prompt + beginnings for prompt in prompts)]
+    assert read == [2, *(prompt + beginnings for prompt in prompts)]
 
 
 def sft_rows(questions):
