@@ -3,6 +3,8 @@
 import asyncio
 import json
 import socket
+from contextlib import suppress
+from functools import cache, partial
 from multiprocessing import Process
 
 LATENCY_SECONDS = 0.05
@@ -12,29 +14,54 @@ _BODY = json.dumps({"choices": [_CHOICE], "usage": {"completion_tokens": 30}})
 _RESPONSE = (
     "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
     f"content-length: {len(_BODY)}\r\n\r\n{_BODY}"
+).encode()
+_STREAM_HEAD = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 )
 
 
-def start_stub_server() -> str:
+def start_stub_server(seconds_a_token: float = 0) -> str:
     """Its base URL. It runs on loopback, in a process that ends with this one."""
     listener = socket.create_server(("127.0.0.1", 0))
-    Process(target=_serve, args=(listener,), daemon=True).start()
+    Process(target=_serve, args=(listener, seconds_a_token), daemon=True).start()
     return f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
 
 
-def _serve(listener: socket.socket) -> None:
+def _serve(listener: socket.socket, seconds_a_token: float) -> None:
     async def run() -> None:
-        await (await asyncio.start_server(_answer, sock=listener)).serve_forever()
+        answer = partial(_answer, seconds_a_token)
+        await (await asyncio.start_server(answer, sock=listener)).serve_forever()
 
     asyncio.run(run())
 
 
-async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    while await reader.readline():
-        length = 0
-        while (line := await reader.readline()).strip():
-            if line.lower().startswith(b"content-length:"):
-                length = int(line.partition(b":")[2])
-        await reader.readexactly(length)
-        await asyncio.sleep(LATENCY_SECONDS)
-        writer.write(_RESPONSE.encode())
+@cache
+def _stream(length: int) -> list[bytes]:
+    """A Long CoT reply as vLLM sends it: each token in an event, and each event in a chunk."""
+    head = {"id": f"chatcmpl-{'0' * 32}", "object": "chat.completion.chunk", "model": "stub"}
+    tokens = ["<LONG_COT>\n", *[" word"] * (length - 2), "</LONG_COT><ANSWER>7</ANSWER>"]
+    events = [
+        head | {"choices": [{"index": 0, "delta": {"content": token}, "finish_reason": None}]}
+        for token in tokens
+    ]
+    events[-1]["choices"][0]["finish_reason"] = "stop"
+    events.append(head | {"choices": [], "usage": {"completion_tokens": length}})
+    lines = [f"data: {data}\n\n".encode() for data in (*map(json.dumps, events), "[DONE]")]
+    return [b"%x\r\n%b\r\n" % (len(line), line) for line in (*lines, b"")]
+
+
+async def _answer(pause: float, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(ConnectionError):
+        while await reader.readline():
+            length = 0
+            while (line := await reader.readline()).strip():
+                if line.lower().startswith(b"content-length:"):
+                    length = int(line.partition(b":")[2])
+            body = json.loads(await reader.readexactly(length) or "{}")
+            if body.get("stream"):
+                for chunk in (_STREAM_HEAD, *_stream(body["max_tokens"])):
+                    writer.write(chunk)
+                    await asyncio.sleep(pause)
+            else:
+                await asyncio.sleep(LATENCY_SECONDS)
+                writer.write(_RESPONSE)

@@ -41,6 +41,7 @@ class FakeServer(ThreadingHTTPServer):
         self.reply = arm_model(dict.fromkeys(Format, "4"))
         self.tokenize = lambda body: (200, {"count": 3})
         self.requests, self.keys, self.models = [], set(), []
+        self.headers = {"retry-after-ms": "1"}
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -64,7 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(body)
         self.server.keys.add(self.headers["authorization"])
         status, reply = self.server.reply(body)
-        if not body.get("stream") or status != 200:
+        if not body.get("stream") or status != 200 or isinstance(reply, bytes):
             return self._send(status, reply)
         [choice] = reply["choices"]
         pieces = (
@@ -87,7 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):  # the client may have timed out, or been killed
             self.send_response(status)
             self.send_header("content-type", content_type)
-            self.send_header("retry-after-ms", "1")
+            for name, value in self.server.headers.items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(text.encode())
 

@@ -17,7 +17,7 @@ from arm.inference.consensus import Consensus
 from arm.method.answers import answer_of
 from arm.method.formats import PAPER, FormatSet, FormatSpec
 from arm.models.backends.protocol import Backend, OnText, Request
-from arm.tasks.messages import question_text
+from arm.tasks.messages import is_text, question_text
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ class Modes:
             return 0
         block = self.formats.answer_part(reply.completion)
         estimate = math.ceil(own * len(block) / len(reply.completion))
-        return min(own, await self.backend.count_tokens(block) or estimate)
+        counted = await self.backend.count_tokens(block) if is_text(block) else None
+        return min(own, counted or estimate)
 
     async def _consensus(self, request: Request, kind: str | None, on_text: OnText | None) -> Reply:
         rule = Consensus.of(self.formats, self.settings.voters, self.settings.full_consensus)

@@ -136,7 +136,7 @@ class FormatSet:
         stray_text = any(texts[::2])
         if tags != [*block, _ANSWER_OPENING, _ANSWER_CLOSING] or stray_text or not texts[-2]:
             return Parsed(format.name, reasoning=reasoning)
-        return Parsed(format.name, valid=True, answer=texts[-2], reasoning=reasoning)
+        return Parsed(format.name, valid=True, answer=_trimmed(pieces[-3]), reasoning=reasoning)
 
     def answer_after_reasoning(self, completion: str, format: FormatSpec) -> str | None:
         """The answer block that follows the reasoning, even if that reasoning quotes a tag."""
@@ -161,6 +161,13 @@ class FormatSet:
     @cached_property
     def _any_tag(self) -> re.Pattern[str]:
         return re.compile(f"({'|'.join(map(re.escape, self.tags))})")
+
+
+def _trimmed(answer: str) -> str:
+    """Several lines keep the indentation of the first, which may matter as much as the others'."""
+    text = answer.strip()
+    _, newline, indent = answer[: len(answer) - len(answer.lstrip())].rpartition("\n")
+    return indent + text if newline and "\n" in text else text
 
 
 # The tags are those of the released ARM models, and the lengths ARM-7B's on GSM8K.

@@ -87,6 +87,10 @@ class Renderer:
         kept = ids[:-1] if ids and ids[-1] in self.stop_ids else ids
         return str(self.tokenizer.decode(kept, clean_up_tokenization_spaces=False))
 
+    def decode_unfinished(self, ids: list[int]) -> str:
+        """A character of several tokens is held back until it is whole."""
+        return self.decode(ids).rstrip("\N{REPLACEMENT CHARACTER}")
+
     @cached_property
     def stop_ids(self) -> list[int]:
         """EOS, which SFT teaches, then whatever else ends a turn for this model or its template."""

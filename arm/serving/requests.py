@@ -12,33 +12,38 @@ from arm.tasks.messages import Messages
 # From the cheapest format to the dearest
 EFFORTS = {"none": 0, "minimal": 0, "low": 1 / 3, "medium": 2 / 3, "high": 1, "xhigh": 1, "max": 1}
 _WITHOUT_EFFECT = (
-    "user",
-    "metadata",
-    "store",
-    "service_tier",
-    "safety_identifier",
-    "prompt_cache_key",
-    "parallel_tool_calls",
+    *("user", "metadata", "store", "service_tier", "safety_identifier", "parallel_tool_calls"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_salt"),
+    *("prediction", "priority", "request_id"),
 )
-# Clients often send a parameter with the value that asks for nothing.
+# Clients often send a parameter with a value that asks for nothing: an empty one, or one of these.
+_EMPTY: list[Any] = [None, "", [], {}]
 _NEUTRAL: dict[str, list[Any]] = {
-    "n": [1],
-    "stop": [[]],
-    "presence_penalty": [0],
-    "frequency_penalty": [0],
-    "logprobs": [False],
-    "top_logprobs": [0],
-    "logit_bias": [{}],
-    "tools": [[]],
-    "tool_choice": ["none", "auto"],
+    **{name: [1] for name in ("n", "best_of", "length_penalty", "typical_p")},
+    **{name: [0] for name in ("logprobs", "top_logprobs", "min_tokens")},  # False is 0 too
+    **{name: [False] for name in ("echo", "ignore_eos", "use_beam_search")},
+    **{name: ["none", "auto"] for name in ("tool_choice", "function_call")},
     "response_format": [{"type": "text"}],
     "modalities": [["text"]],
+    "verbosity": ["medium"],
+}
+_MORE_SAMPLING = {  # each with the values that turn it off
+    "top_k": [-1, 0],
+    "min_p": [0],
+    "presence_penalty": [0],
+    "frequency_penalty": [0],
+    "repetition_penalty": [1],
 }
 
 
 class APIError(Exception):
     def __init__(
-        self, status: int, message: str, param: str | None = None, code: str | None = None
+        self,
+        status: int,
+        message: str,
+        param: str | None = None,
+        code: str | None = None,
+        retry_after: str = "1",
     ):
         kind = (
             "server_error"
@@ -48,6 +53,7 @@ class APIError(Exception):
             else "invalid_request_error"
         )
         self.status = status
+        self.headers = {"Retry-After": retry_after} if status == 429 else None
         self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
@@ -62,7 +68,7 @@ class _Message(BaseModel):
 
 
 class _StreamOptions(BaseModel):
-    include_usage: bool = False
+    include_usage: bool | None = None
 
 
 class ChatRequest(BaseModel):
@@ -76,6 +82,12 @@ class ChatRequest(BaseModel):
     top_p: float | None = Field(None, gt=0, le=1)
     max_tokens: PositiveInt | None = None
     max_completion_tokens: PositiveInt | None = None
+    top_k: int | None = Field(None, ge=-1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    stop: str | list[str] | None = None
     seed: int | None = None
     reasoning_effort: str | None = None
     mode: str | None = None
@@ -93,6 +105,10 @@ class ChatRequest(BaseModel):
             for message in self.messages
         ]
 
+    @property
+    def stops(self) -> list[str]:
+        return list(filter(None, self.stop if isinstance(self.stop, list) else [self.stop]))
+
     def named_mode(self, formats: FormatSet) -> str | None:
         if self.mode is None:
             effort = self.reasoning_effort
@@ -107,6 +123,11 @@ class ChatRequest(BaseModel):
     def sampling(self) -> dict[str, Any]:
         given = self.model_dump(include={"temperature", "top_p", "seed"})
         given["max_tokens"] = self.max_completion_tokens or self.max_tokens
+        given["more_sampling"] = {
+            name: value
+            for name, off in _MORE_SAMPLING.items()
+            if (value := getattr(self, name)) not in (None, *off)
+        }
         return {key: value for key, value in given.items() if value is not None}
 
 
@@ -121,11 +142,7 @@ def read_request(body: bytes) -> ChatRequest:
         raise APIError(400, f"{param or 'The body'}: {reason}", param) from error
 
     for name, value in (request.model_extra or {}).items():
-        if (
-            value is not None
-            and name not in _WITHOUT_EFFECT
-            and value not in _NEUTRAL.get(name, [])
-        ):
+        if name not in _WITHOUT_EFFECT and value not in _EMPTY + _NEUTRAL.get(name, []):
             raise APIError(
                 400, f"The parameter '{name}' is not supported.", name, "unsupported_parameter"
             )

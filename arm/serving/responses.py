@@ -12,18 +12,19 @@ Json = dict[str, Any]
 
 
 class ChatResponse:
-    def __init__(self, model: str, mode: str, formats: FormatSet) -> None:
+    def __init__(self, model: str, mode: str, formats: FormatSet, stops: list[str]) -> None:
         self._head = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": model,
         }
-        self._mode, self._formats = mode, formats
+        self._mode, self._formats, self._stops = mode, formats, stops
         self._reasoning_sent = 0
 
     def whole(self, reply: Reply, answer_tokens: int) -> Json:
-        message = {"role": "assistant", **_content(reply), **_reasoning(reply.reasoning)}
-        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
+        content, finish_reason = self._ending(reply)
+        message = {"role": "assistant", "content": content, **_reasoning(reply.reasoning)}
+        choice = {"index": 0, "message": message, "finish_reason": finish_reason}
         body = {
             "object": "chat.completion",
             "choices": [choice],
@@ -43,13 +44,24 @@ class ChatResponse:
     def last_events(self, reply: Reply, answer_tokens: int, include_usage: bool) -> str:
         rest = (reply.reasoning or "")[self._reasoning_sent :]
         events = [self._chunk(_reasoning(rest))] if rest else []
+        content, finish_reason = self._ending(reply)
         events += [
-            self._chunk(_content(reply)),
-            self._chunk({}, _finish_reason(reply), **self._about(reply)),
+            self._chunk({"content": content}),
+            self._chunk({}, finish_reason, **self._about(reply)),
         ]
         if include_usage:
             events.append(self._chunk({}, choices=[], usage=_usage(reply, answer_tokens)))
         return "".join(events) + "data: [DONE]\n\n"
+
+    def _ending(self, reply: Reply) -> tuple[str, str]:
+        """The content, and why it ends. A reply with no answer to trust is returned as it is.
+
+        A stop sequence cuts the content alone: in the reasoning, it would cost the answer.
+        """
+        content = reply.answer or reply.completion
+        if stops := [content.index(stop) for stop in self._stops if stop in content]:
+            return content[: min(stops)], "stop"
+        return content, "length" if reply.truncated else "stop"
 
     def _about(self, reply: Reply) -> Json:
         drafts = [
@@ -75,17 +87,8 @@ def event(content: Json) -> str:
     return f"data: {json.dumps(content)}\n\n"
 
 
-def _content(reply: Reply) -> Json:
-    """A reply without an answer block that we can trust is returned as it is."""
-    return {"content": reply.answer or reply.completion}
-
-
 def _reasoning(text: str | None) -> Json:
     return {"reasoning": text, "reasoning_content": text}  # clients look for one or the other
-
-
-def _finish_reason(reply: Reply) -> str:
-    return "length" if reply.truncated else "stop"
 
 
 def _usage(reply: Reply, answer_tokens: int) -> Json:

@@ -22,7 +22,7 @@ from arm.config.recipe import Generation
 from arm.errors import UserError
 from arm.inference.modes import Reply
 from arm.inference.reasoner import Reasoner
-from arm.models.backends.protocol import BackendError
+from arm.models.backends.protocol import BackendError, RateLimited
 from arm.serving.requests import APIError, ChatRequest, read_request
 from arm.serving.responses import ChatResponse, event
 from arm.tasks.messages import Messages
@@ -55,7 +55,7 @@ def serve(model: str, settings: ServerSettings, calibration: Sequence[Messages])
 
     generation = settings.model_dump(include=set(Generation.model_fields))
     if settings.base_url:  # a client should hear soon that the upstream is down
-        defaults = {"retries": 1, "concurrency": settings.max_requests}
+        defaults = {"retries": 1, "retry_rate_limits": False, "concurrency": settings.max_requests}
         generation["backend_options"] = defaults | settings.backend_options
     with listener, Reasoner(model, **generation) as reasoner:
         if calibration:
@@ -90,6 +90,14 @@ def create_app(reasoner: Reasoner, settings: ServerSettings) -> FastAPI:
     async def models() -> dict[str, Any]:
         return {"object": "list", "data": [card]}
 
+    @app.get("/v1/models/{name:path}", dependencies=[Depends(authorise)])
+    async def one_model(name: str) -> dict[str, Any]:
+        if name != reasoner.model:
+            raise APIError(
+                404, f"The model here is '{reasoner.model}'.", "model", "model_not_found"
+            )
+        return card
+
     @app.post("/v1/chat/completions", dependencies=[Depends(authorise)])
     async def chat_completions(request: Request) -> Response:
         chat = read_request(await _read_body(request, settings.max_body_bytes))
@@ -109,7 +117,9 @@ class _Exchange:
     def __init__(self, reasoner: Reasoner, chat: ChatRequest, default_budget: int | None) -> None:
         self.reasoner, self.chat = reasoner, chat
         mode = chat.named_mode(reasoner.formats)
-        self.response = ChatResponse(reasoner.model, mode or "adaptive", reasoner.formats)
+        self.response = ChatResponse(
+            reasoner.model, mode or "adaptive", reasoner.formats, chat.stops
+        )
         self._text, self._news, self._loop = "", asyncio.Event(), asyncio.get_running_loop()
         future: Future[Reply] = reasoner.submit(
             chat.conversation,
@@ -184,6 +194,9 @@ def _as_api_error(error: Exception) -> APIError:
             return APIError(error.status_code, error.detail)
         case ClientDisconnect():
             return APIError(_CLIENT_LEFT, "The client left.")
+        case RateLimited():
+            message = f"The upstream model {error}"
+            return APIError(429, message, None, "rate_limit_exceeded", error.retry_after)
         case BackendError():
             return APIError(502, f"The upstream model {error}", code="upstream_error")
         case UserError():
@@ -193,7 +206,7 @@ def _as_api_error(error: Exception) -> APIError:
 
 async def _error_response(request: Request, error: Exception) -> Response:
     found = _as_api_error(error)
-    return _json(found.body, found.status, {"Retry-After": "1"} if found.status == 429 else None)
+    return _json(found.body, found.status, found.headers)
 
 
 def _json(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -3,17 +3,15 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import openai
 import pytest
-import uvicorn
 
 import arm
 from arm.method.formats import Format
-from arm.serving.server import ServerSettings, create_app
 from arm.tasks.messages import as_messages
 from tests.fake_server import FakeServer, arm_model, completion
+from tests.serving.asking import ask, in_front_of, streamed
 from tests.tiny import QUESTIONS
 
 
@@ -22,41 +20,6 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
-
-
-@pytest.fixture
-def start():
-    """Serves a reasoner on loopback, and gives an official client of it."""
-    with ExitStack() as stack:
-
-        def serve(reasoner, **settings):
-            stack.enter_context(reasoner)
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            app = create_app(reasoner, ServerSettings(**settings))
-            server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
-            thread = threading.Thread(target=server.run, args=([listener],))
-            thread.start()
-            stack.callback(thread.join)
-            stack.callback(setattr, server, "should_exit", True)
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-            return stack.enter_context(openai.OpenAI(base_url=url, api_key="key", max_retries=0))
-
-        yield serve
-
-
-def in_front_of(server):
-    return arm.Reasoner("served", base_url=server.url, backend_options={"retries": 0})
-
-
-@pytest.fixture
-def client(start, server):
-    return start(in_front_of(server))
-
-
-def ask(client, question="2+2?", **parameters):
-    return client.chat.completions.create(
-        model="served", **{"messages": as_messages(question)} | parameters
-    )
 
 
 def health(client):
@@ -113,8 +76,7 @@ def test_a_stream_adds_up_to_the_whole_reply(client, server, mode):
         client, extra_body={"mode": mode}, stream=True, stream_options={"include_usage": True}
     )
     for field in ("content", "reasoning", "reasoning_content"):
-        streamed = "".join(getattr(chunk.choices[0].delta, field, None) or "" for chunk in chunks)
-        assert streamed == (getattr(whole.choices[0].message, field) or "")
+        assert streamed(chunks, field) == (getattr(whole.choices[0].message, field) or "")
     assert (chunks[-1].choices[0].finish_reason, chunks[-1].arm, last.usage) == (
         "stop",
         whole.arm,
@@ -144,11 +106,11 @@ def test_an_invalid_reply_is_returned_as_it_is_and_marked(client, server, text, 
     "body",
     [
         {"n": 2},
-        {"stop": ["x"]},
+        {"stop": [1]},
         {"logprobs": True},
         {"tools": [{"type": "function"}]},
         {"response_format": {"type": "json_object"}},
-        {"top_k": 3},
+        {"top_k": -2},
         {"temperature": -1},
         {"max_tokens": 0},
         {"mode": "fast"},

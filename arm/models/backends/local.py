@@ -13,6 +13,7 @@ from transformers import AutoConfig
 
 from arm.models import decoding, families, hardware
 from arm.models.backends.protocol import Completion, OnText, Request, tokens_to_generate
+from arm.models.backends.sampling import Row, choose
 from arm.models.chat import Renderer
 from arm.tasks.messages import Messages
 
@@ -20,14 +21,9 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Job:
-    request: Request
-    prompt: list[int]
-    reply: list[int]  # starts as the prefill
+class _Job(Row):
     limit: int  # on len(reply)
     on_text: OnText | None
-    # Each job draws its own numbers, so its reply does not depend on who shares the batch.
-    rng: random.Random
     finished: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
 
@@ -53,17 +49,13 @@ class TransformersBackend:
         prompt = self.renderer.prompt_ids(request.messages)
         reply = self.renderer.encode(request.prefill)
         if room := tokens_to_generate(request, len(prompt), len(reply), self.context):
-            job = _Job(
-                request, prompt, reply, len(reply) + room, on_text, random.Random(request.seed)
-            )
+            rng = random.Random(request.seed)
+            job = _Job(request, prompt, reply, rng, len(reply) + room, on_text)
             self._waiting.append(job)
             if self._driver is None or self._driver.done():
                 self._driver = asyncio.create_task(self._drive())
             await job.finished  # cancelling this marks the job done, and the driver drops it
-        stopped = reply[-1] in self.renderer.stop_ids
-        return Completion(
-            self.renderer.decode(reply), len(reply) - stopped, len(prompt), not stopped
-        )
+        return Completion.of(prompt, reply, self.renderer)
 
     async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
         prompt = self.renderer.prompt_ids(messages)
@@ -126,26 +118,13 @@ class TransformersBackend:
             batch.advance(torch.tensor([job.reply[-1] for job in old], device=self.model.device))
         if new:
             batch.join([job.prompt + job.reply for job in new])
-        for job, token in zip(jobs, _choose(batch.logits, jobs), strict=True):
+        for job, token in zip(jobs, choose(batch.logits, jobs), strict=True):
             job.reply.append(token)
 
     def _report(self, job: _Job) -> None:
         if job.finished.done():
             return
-        if job.on_text:  # a character of several tokens is held back until it is whole
-            job.on_text(self.renderer.decode(job.reply).rstrip("\N{REPLACEMENT CHARACTER}"))
+        if job.on_text:
+            job.on_text(self.renderer.decode_unfinished(job.reply))
         if job.reply[-1] in self.renderer.stop_ids or len(job.reply) >= job.limit:
             job.finished.set_result(None)
-
-
-def _choose(logits: torch.Tensor, jobs: list[_Job]) -> list[int]:
-    """Sample by inverting the cumulative distribution, with each job's own settings."""
-    settings = [(job.request.temperature, job.request.top_p, 1 - job.rng.random()) for job in jobs]
-    temperature, top_p, draw = torch.tensor(settings, device=logits.device).T[..., None]
-    probabilities = (logits / temperature.clamp(min=1e-5)).softmax(dim=-1)
-    if (top_p < 1).any():
-        ranked, order = probabilities.sort(dim=-1, descending=True)
-        ranked[ranked.cumsum(dim=-1) - ranked > top_p] = 0
-        probabilities.scatter_(1, order, ranked)
-    cumulative = probabilities.cumsum(dim=-1)
-    return torch.searchsorted(cumulative, draw * cumulative[:, -1:])[:, 0].tolist()

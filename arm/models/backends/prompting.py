@@ -10,7 +10,8 @@ import logging
 from dataclasses import dataclass
 
 from arm.errors import UserError
-from arm.models.backends.upstream import CHAT, COMPLETIONS, Json, Upstream
+from arm.models.backends.replies import Json
+from arm.models.backends.upstream import CHAT, COMPLETIONS, Upstream
 from arm.models.chat import Renderer
 from arm.tasks.messages import Messages, as_messages
 

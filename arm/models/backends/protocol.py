@@ -1,10 +1,11 @@
 """What every backend does. A backend batches the requests that are awaited at the same time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Protocol, Self
 
 from arm.errors import Unreachable, UserError
+from arm.models.chat import Renderer
 from arm.tasks.messages import Messages
 
 OnText = Callable[[str], None]
@@ -19,6 +20,7 @@ class Request:
     seed: int | None = None
     prefill: str = ""
     openings: tuple[str, ...] = ()  # of all formats, by which a server's slips are recognised
+    more_sampling: dict[str, float] = field(default_factory=dict)  # top_k and so on, as in vLLM
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Completion:
     tokens: int  # the prefill included
     prompt_tokens: int
     truncated: bool
+
+    @classmethod
+    def of(cls, prompt: list[int], reply: list[int], renderer: Renderer) -> Self:
+        stopped = reply[-1] in renderer.stop_ids
+        return cls(renderer.decode(reply), len(reply) - stopped, len(prompt), not stopped)
 
 
 class Backend(Protocol):
@@ -51,6 +58,12 @@ class Refused(UserError):
 
 class BackendError(Unreachable):
     """The server is down, fails, or does not accept our key or model."""
+
+
+class RateLimited(BackendError):
+    def __init__(self, message: str, retry_after: str) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # as the header has it
 
 
 class NoReply(Refused, BackendError):

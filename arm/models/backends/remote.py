@@ -16,7 +16,8 @@ from arm.models.backends.protocol import (
     Request,
     tokens_to_generate,
 )
-from arm.models.backends.upstream import CHAT, NotFound, Output, Upstream
+from arm.models.backends.replies import Output
+from arm.models.backends.upstream import CHAT, NotFound, Upstream
 from arm.models.chat import Renderer
 from arm.tasks.messages import Messages
 
@@ -38,12 +39,13 @@ class OpenAIBackend:
         concurrency: int = 64,
         extra_body: dict[str, Any] | None = None,
         tokenizer: str | bool = True,
+        retry_rate_limits: bool = True,
     ) -> None:
         """`tokenizer` is a folder or Hub id; by default the model's, if that is a folder here.
 
         False leaves the prompt to the server. A None in `extra_body` removes that field.
         """
-        self.upstream = Upstream(model, base_url, api_key_env, timeout, retries)
+        self.upstream = Upstream(model, base_url, api_key_env, timeout, retries, retry_rate_limits)
         self.client, self.extra_body = self.upstream.client, extra_body or {}
         self._prompting: ByTokens | ByMessages = ByMessages(self.upstream, self.extra_body)
         self._may_fall_back = tokenizer is True
@@ -108,6 +110,7 @@ class OpenAIBackend:
             "temperature": request.temperature,
             "top_p": request.top_p,
             "seed": request.seed,
+            **request.more_sampling,
         }
 
         def follow(output: Output) -> None:

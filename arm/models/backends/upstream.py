@@ -1,23 +1,20 @@
-"""HTTP to an OpenAI-compatible server, through the official client.
-
-Replies are read as plain JSON, which costs a fraction of the client's typed objects.
-"""
+"""HTTP to an OpenAI-compatible server, through the official client."""
 
 import asyncio
 import json
+import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import openai
 
 from arm.errors import UserError
-from arm.models.backends.protocol import BackendError, Refused
+from arm.models.backends.protocol import BackendError, RateLimited, Refused
+from arm.models.backends.replies import Json, NotACompletion, Output, events
 
 CHAT, COMPLETIONS = "/chat/completions", "/completions"
-Json = dict[str, Any]
 
 _CONNECT_SECONDS = 3.0
 _PASSING_TROUBLE = (429, 502, 503, 504)
@@ -27,57 +24,17 @@ class NotFound(BackendError):
     """The server lacks this route or this model."""
 
 
-class _NotACompletion(Exception):
-    pass
-
-
-@dataclass
-class Output:
-    """A reply of either route, whole or so far."""
-
-    text: str = ""
-    thinking: str = ""  # what the server filed apart
-    finish_reason: str | None = None
-    usage: Json = field(default_factory=dict)
-    prompt_logprobs: list[Json | None] | None = None
-
-    @property
-    def is_missing(self) -> bool:
-        empty = not (self.text or self.thinking) and self.finish_reason != "length"
-        return empty or self.finish_reason in ("abort", "error")
-
-    def add(self, reply: Json) -> None:
-        """`reply` is a whole one, or a chunk of a stream."""
-        try:
-            self._add(reply)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise _NotACompletion from error
-
-    def _add(self, reply: Json) -> None:
-        counts = (reply.get("usage") or {}).items()
-        self.usage = {name: count for name, count in counts if type(count) is int} or self.usage
-        for choice in (reply.get("choices") or [])[:1]:
-            message = choice.get("message") or choice.get("delta") or {}
-            content = choice.get("text") or message.get("content")
-            self.text += _text(content)
-            self.thinking += _text(message.get("reasoning") or message.get("reasoning_content"))
-            self.thinking += _text(content, "thinking") if isinstance(content, list) else ""
-            self.finish_reason = choice.get("finish_reason") or self.finish_reason
-            self.prompt_logprobs = choice.get("prompt_logprobs") or reply.get("prompt_logprobs")
-
-
-def _text(content: Any, kind: str = "text") -> str:
-    """Content is a string, or a list of typed parts."""
-    if isinstance(content, list):
-        return "".join(_text(p if isinstance(p, str) else p.get(kind)) for p in content)
-    return content or ""
-
-
 class Upstream:
     def __init__(
-        self, model: str, base_url: str | None, api_key_env: str, timeout: float, retries: int
+        self,
+        model: str,
+        base_url: str | None,
+        api_key_env: str,
+        timeout: float,
+        retries: int,
+        retry_rate_limits: bool = True,
     ) -> None:
-        """The client retries time-outs, 429 and 5xx."""
+        """The client retries time-outs and 5xx, and waits out a 429."""
         if not (base_url or "").startswith(("http://", "https://")):
             raise UserError("The openai backend needs a base_url such as http://127.0.0.1:8000/v1.")
         self.model, self.api_key_env = model, api_key_env
@@ -87,7 +44,9 @@ class Upstream:
             timeout=openai.Timeout(timeout, connect=_CONNECT_SECONDS),
             max_retries=retries,
             # The default transport takes far more CPU time with dozens of open connections.
-            http_client=openai.DefaultAioHttpClient(),
+            http_client=openai.DefaultAioHttpClient(
+                event_hooks={"response": [] if retry_rate_limits else [_forbid_retrying_a_429]}
+            ),
         )
         self.can_tokenize = True
         self._no_retries = self.client.with_options(max_retries=0)
@@ -156,8 +115,11 @@ class Upstream:
         )
         output = Output()
         async with stream:
-            async for chunk in stream:
-                output.add(chunk)
+            async for chunks in events(_until_it_breaks(stream.response.aiter_bytes()), output):
+                for chunk in chunks:
+                    if isinstance(chunk, dict) and (error := chunk.get("error")):
+                        raise openai.APIError(str(error), stream.response.request, body=error)
+                    output.add(chunk)
                 on_output(output)
         if output.finish_reason is None:
             raise BackendError(f"{self.client.base_url} broke off in the middle of a reply.")
@@ -168,7 +130,7 @@ class Upstream:
         """The cause is left out of the traceback, and the key out of the text: servers echo it."""
         try:
             yield
-        except (json.JSONDecodeError, UnicodeDecodeError, _NotACompletion):
+        except (json.JSONDecodeError, UnicodeDecodeError, NotACompletion):
             raise BackendError(f"{self} answered with malformed JSON.") from None
         except openai.APIError as error:
             detail = error.message.replace(self.client.api_key, "[key]")[:500]
@@ -178,8 +140,29 @@ class Upstream:
                 case 404 | 405:
                     advice = "check the model's name, and that the URL ends in /v1"
                     raise NotFound(f"{self} was not found; {advice}") from None
+                case 429 if isinstance(error, openai.RateLimitError):
+                    wait = _retry_after(error.response.headers)
+                    raise RateLimited(f"{self} is over its rate limit: {detail}", wait) from None
                 case 401 | 403:
                     problem = f"did not accept the key in ${self.api_key_env}"
                 case _:
                     problem = f"failed: {detail}"
             raise BackendError(f"{self} {problem}") from None
+
+
+async def _until_it_breaks(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Transports raise errors of many kinds. A reply with no `finish_reason` shows any of them."""
+    with suppress(Exception):
+        async for piece in pieces:
+            yield piece
+
+
+async def _forbid_retrying_a_429(response: Any) -> None:
+    if response.status_code == 429:
+        response.headers["x-should-retry"] = "false"  # which the client obeys
+
+
+def _retry_after(headers: Any) -> str:
+    milliseconds = headers.get("retry-after-ms", "").partition(".")[0]
+    seconds = math.ceil(int(milliseconds) / 1000) if milliseconds.isdecimal() else 1
+    return str(headers.get("retry-after", seconds))

@@ -45,6 +45,7 @@ class VLLMBackend:
                 top_p=request.top_p,
                 seed=request.seed,
                 stop_token_ids=self.renderer.stop_ids,
+                **request.more_sampling,
                 output_kind=RequestOutputKind.CUMULATIVE
                 if on_text
                 else RequestOutputKind.FINAL_ONLY,
@@ -52,11 +53,8 @@ class VLLMBackend:
             async for output in outputs:  # vLLM aborts the request if this is cancelled
                 reply = prefill + list(output.outputs[0].token_ids)
                 if on_text:
-                    on_text(self.renderer.decode(reply).rstrip("\N{REPLACEMENT CHARACTER}"))
-        stopped = reply[-1] in self.renderer.stop_ids
-        return Completion(
-            self.renderer.decode(reply), len(reply) - stopped, len(prompt), not stopped
-        )
+                    on_text(self.renderer.decode_unfinished(reply))
+        return Completion.of(prompt, reply, self.renderer)
 
     async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
         prompt = self.renderer.prompt_ids(messages)
