@@ -242,7 +242,9 @@ def _add_consensus_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_scoring_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--kind", help="choice, json, math, text, or the dotted path of your own grader"
+        "--kind",
+        help="choice, json, math, text, the dotted path of your own grader, or judge, which takes "
+        "--judge.model, --judge.base_url and --judge.rubric",
     )
     parser.add_argument(
         "--lenient", action="store_true", help="find answers without tags, for a baseline model"

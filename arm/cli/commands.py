@@ -36,7 +36,7 @@ from arm.tasks.rows import is_data_file
 logger = logging.getLogger(__name__)
 Arguments = dict[str, Any]
 
-_TEXT_KEYS = ("system_prompt", "output_dir", "data_dir")
+_TEXT_KEYS = ("system_prompt", "output_dir", "data_dir", "rubric")
 
 
 def dispatch(command: str, arguments: Arguments, overrides: dict[str, str]) -> None:

@@ -18,6 +18,7 @@ from pydantic import (
 
 from arm.config import batch
 from arm.config.formats import FormatKeys, format_set, keys_of
+from arm.config.judge import JudgeSettings
 from arm.config.settings import Many, Settings, overridden, validated
 from arm.config.yaml_files import BUNDLED, read_yaml
 from arm.errors import UserError, unknown
@@ -189,6 +190,7 @@ class Generation(Answering):
 
 class Scoring(Answering):
     kind: str | None = None
+    judge: JudgeSettings | None = None
     lenient: bool = False
 
 
@@ -210,6 +212,7 @@ class Recipe(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
     system_prompt: str | None = None
     kind: str | None = None
+    judge: JudgeSettings | None = None
     data_dir: Path | None = None
     accelerate: str | None = None
     num_processes: PositiveInt | None = None  # the batch keys are for this many, or else for one

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from arm.config.judge import JudgeSettings
 from arm.config.recipe import Data
 from arm.method.formats import FormatSet
 from arm.store.run_folder import DataFolder
@@ -15,3 +16,5 @@ class DataJob:
     with_rationales: bool
     folder: DataFolder
     teacher_replies: Path
+    judge: JudgeSettings | None
+    verdicts: Path

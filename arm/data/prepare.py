@@ -12,6 +12,7 @@ from arm.data.job import DataJob
 from arm.data.selection import Selection
 from arm.data.teachers import Teachers
 from arm.errors import UserError
+from arm.inference.judge import Judge
 from arm.store.files import digest, write_jsonl
 from arm.store.rows import QuestionRow, RationaleRow
 
@@ -19,14 +20,15 @@ logger = logging.getLogger(__name__)
 
 
 def prepare(job: DataJob) -> dict[str, Any]:
-    selection, folder = Selection(job), job.folder
-    teachers = Teachers(job.data, job.formats, job.teacher_replies)
-    check_sources(selection)
-    kept = list(selection.ready)
-    if started := selection.to_write:
-        teachers.check_coverage(started)
-        asyncio.run(teachers.teach(started, selection.checker))
-        kept += filter(selection.is_usable, started)
+    teachers, folder = Teachers(job.data, job.formats, job.teacher_replies), job.folder
+    with Judge(job.judge, job.verdicts) as judge:
+        selection = Selection(job, judge)
+        check_sources(selection)
+        kept = list(selection.ready)
+        if started := selection.to_write:
+            teachers.check_coverage(started)
+            asyncio.run(teachers.teach(started, selection.checker))
+            kept += filter(selection.is_usable, started)
 
     kept.sort(key=lambda worked: digest(["validation", worked.problem.key]))
     held_out = round(job.data.validation_share * len(kept))

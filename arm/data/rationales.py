@@ -1,13 +1,26 @@
 """A question's rationales, the check that each must pass, and the count of those that fail."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from arm.grading import is_correct
+from arm.grading import Attempt, Verdict, grade
 from arm.method.formats import FormatSet
 from arm.store.rows import RationaleRow
 from arm.tasks.messages import is_text
 from arm.tasks.problem import Problem
+
+Grade = Callable[[Attempt], Verdict]
+
+
+def without_a_judge(attempt: Attempt) -> Verdict:
+    """For a dry run, which asks nobody: what only a judge could decide passes."""
+    verdict = grade(*attempt)
+    return Verdict.CORRECT if verdict is Verdict.UNSCORED else verdict
+
+
+def fault_of(verdict: Verdict) -> str | None:
+    return {True: None, False: "wrong_answer", None: "unscored"}[verdict.is_correct]
 
 
 @dataclass
@@ -31,8 +44,10 @@ class Worked:
 
 
 class Checker:
-    def __init__(self, formats: FormatSet, max_characters: int | None) -> None:
-        self.formats, self.max_characters = formats, max_characters
+    def __init__(
+        self, formats: FormatSet, max_characters: int | None, grade: Grade = without_a_judge
+    ) -> None:
+        self.formats, self.max_characters, self.grade = formats, max_characters, grade
         self.rejected: dict[str, Counter[str]] = defaultdict(Counter)  # by format, then by cause
         self.passed: Counter[str] = Counter()
 
@@ -45,8 +60,8 @@ class Checker:
             cause = "broken_character"
         elif parsed.reasoning == "":
             cause = "empty"
-        elif not is_correct(parsed.answer, problem.answer, problem.kind, problem.question):
-            cause = "wrong_answer"
+        elif fault := fault_of(self.grade(problem.attempt(parsed.answer))):
+            cause = fault
         elif len(completion) > (self.max_characters or len(completion)):
             cause = "too_long"
         elif parsed.format in worked.completions:

@@ -3,7 +3,9 @@
 import ast
 import re
 
-from arm.grading import is_correct, sandbox
+from arm import grading
+from arm.data.rationales import Grade, fault_of, without_a_judge
+from arm.grading import sandbox
 from arm.grading.thinking import split_thinking
 from arm.method.answers import any_answer
 from arm.method.code import render_code, split_code
@@ -18,7 +20,9 @@ class Rejected(Exception):
     """Its argument is the cause, as the data card counts it."""
 
 
-def as_completion(reply: Completion, format: FormatSpec, problem: Problem) -> str:
+def as_completion(
+    reply: Completion, format: FormatSpec, problem: Problem, grade: Grade = without_a_judge
+) -> str:
     """The answer block holds the gold as the data spells it, once the teacher has matched it."""
     if reply.truncated:
         raise Rejected("truncated")
@@ -34,12 +38,10 @@ def as_completion(reply: Completion, format: FormatSpec, problem: Problem) -> st
         reasoning, answer = _executed(reasoning)
     else:
         answer = any_answer(text, problem.kind, problem.question)
-        if "\n" not in reasoning and is_correct(
-            reasoning, problem.answer, problem.kind, problem.question
-        ):
+        if "\n" not in reasoning and grading.grade(*problem.attempt(reasoning)).is_correct:
             raise Rejected("no_reasoning")
-    if not is_correct(answer, problem.answer, problem.kind, problem.question):
-        raise Rejected("wrong_answer")
+    if fault := fault_of(grade(problem.attempt(answer))):
+        raise Rejected(fault)
     return format.render(problem.answer, reasoning)
 
 

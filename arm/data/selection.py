@@ -7,12 +7,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from arm.config.judge import required
 from arm.config.recipe import Source
 from arm.data.imported import read_rationales
 from arm.data.job import DataJob
 from arm.data.provided import open_form, provided
-from arm.data.rationales import Checker, Worked
+from arm.data.rationales import Checker, Worked, without_a_judge
 from arm.errors import Unreachable
+from arm.grading import JUDGE
+from arm.inference.judge import Judge
 from arm.method.formats import PAPER, parse
 from arm.store.files import digest
 from arm.tasks import own_completions, problems, sample
@@ -20,9 +23,11 @@ from arm.tasks.problem import Problem
 
 
 class Selection:
-    def __init__(self, job: DataJob, skip_unreachable: bool = False) -> None:
-        self.job, self.skip_unreachable = job, skip_unreachable
-        self.checker = Checker(job.formats, job.data.max_characters)
+    def __init__(self, job: DataJob, judge: Judge | None = None) -> None:
+        """Without a `judge` it is a dry run's, which also passes over sources out of reach."""
+        self.job, self.judge = job, judge
+        grade = judge.grade if judge else without_a_judge
+        self.checker = Checker(job.formats, job.data.max_characters, grade)
         self.ready: list[Worked] = []  # imported or generated
         self.to_write: list[Worked] = []  # begun from the data, for teachers to finish
         self.rl: list[Problem] = []
@@ -46,6 +51,9 @@ class Selection:
                 self.sources.append(source)
                 with self._reaching():
                     claim(source)
+        worked_on = (worked.problem for worked in self.ready + self.to_write)
+        if any(problem.kind == JUDGE for problem in (*self.rl, *self.test, *worked_on)):
+            required(job.judge)
 
     def is_usable(self, worked: Worked) -> bool:
         """With every format for every question, SFT favours none."""
@@ -69,8 +77,15 @@ class Selection:
         self.rl += taken[sft_end:]
 
     def _import(self, source: Source) -> None:
-        usable = []
-        for problem, completions in read_rationales(source, self.job.formats):
+        usable, found = [], list(read_rationales(source, self.job.formats))
+        if self.judge:  # all at once; the checks below then find their verdicts
+            self.judge.grade_all(
+                problem.attempt(self.job.formats.parse(completion).answer)
+                for problem, completions in found
+                if problem.kind == JUDGE and problem.key not in self._owner
+                for completion in completions
+            )
+        for problem, completions in found:
             if self._is_free([problem.key], "sft", set()):
                 worked = self._checked(problem, completions)
                 if self.is_usable(worked):
@@ -132,6 +147,6 @@ class Selection:
         try:
             yield
         except Unreachable as error:
-            if not self.skip_unreachable:
+            if self.judge:
                 raise
             self.unreachable.append(str(error))

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tqdm import tqdm
@@ -64,6 +65,8 @@ class Teachers:
         """Fill in the missing formats, with `concurrency` questions under way at once."""
         queue, bar = iter(started), tqdm(total=len(started), desc="teachers", unit="question")
         self.refusals = Refusals(len(started))
+        # Each question may wait for a judge, in a thread.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self.data.concurrency))
 
         async def work() -> None:
             for worked in queue:
@@ -93,10 +96,14 @@ class Teachers:
                 try:
                     reply = await self.by_format[format.name].ask(worked.problem, attempt)
                     self.refusals.answered()
-                    written = await asyncio.to_thread(as_completion, reply, format, worked.problem)
+                    written = await asyncio.to_thread(
+                        as_completion, reply, format, worked.problem, checker.grade
+                    )
                     checker.offer(worked, written)
                 except Rejected as rejection:
                     checker.reject(format.name, str(rejection))
+                    if str(rejection) == "unscored":
+                        break  # the fault is the judge's, so another reply is not paid for
                 except Refused as refusal:
                     if isinstance(refusal, NoReply) and attempt + 1 < self.data.attempts:
                         checker.reject(format.name, "empty")  # the next attempt has another seed

@@ -15,10 +15,10 @@ from arm.evaluation.samples import (
     Setting,
     evaluation_folder,
     grouped,
+    scored_samples,
     setting_label,
     setting_of,
     stored_results,
-    stored_samples,
 )
 from arm.store.rows import Sample
 
@@ -84,7 +84,7 @@ def _shared_questions(*folders: Path) -> Iterator[list[_BySetting]]:
     slim: Iterator[tuple[int, Sample]] = (
         (side, {**sample, "completion": "", "drafts": []})
         for side, folder in enumerate(folders)
-        for sample in stored_samples(folder)
+        for sample in scored_samples(folder)
     )
     unpaired: Counter[Path] = Counter()
     # Paired by what was asked: ids and task names depend on the file that it came from.
@@ -122,7 +122,9 @@ def _reference(baseline: _BySetting, task: str, label: str) -> list[Sample] | No
 
 
 def _add(means: _Pairs, reference: list[Sample], samples: list[Sample]) -> None:
-    before, after = (fmean(sample["correct"] for sample in side) for side in (reference, samples))
+    before, after = (
+        fmean(bool(sample["correct"]) for sample in side) for side in (reference, samples)
+    )
     means["baseline_accuracy"].add(before)
     means["accuracy"].add(after)
     means["difference"].add(after - before)

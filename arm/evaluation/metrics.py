@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
+from arm.errors import UserError
 from arm.evaluation.samples import Setting, grouped, setting_of
 from arm.grading.votes import majority
 from arm.method.formats import FormatSet
@@ -37,12 +38,16 @@ class _Tally:
     def __init__(self) -> None:
         self.per_question: dict[str, Mean] = defaultdict(Mean)
         self.uses: Counter[str | None] = Counter()  # by format; None is invalid
-        self.k = self.truncated = self.gave_up = self.no_answer = 0
+        self.k = self.truncated = self.gave_up = self.no_answer = self.unscored = 0
         self.difficulties: set[str | None] = set()
 
-    def add(self, samples: list[Sample]) -> None:
-        """The samples of one question."""
-        first, correct = samples[0], [sample["correct"] for sample in samples]
+    def add(self, question: list[Sample]) -> None:
+        """An unscored sample is counted, and takes no other part."""
+        samples = [sample for sample in question if sample["correct"] is not None]
+        self.unscored += len(question) - len(samples)
+        if not samples:
+            return
+        first, correct = samples[0], [bool(sample["correct"]) for sample in samples]
         winner = majority(
             [sample["prediction"] for sample in samples], first["kind"], first["question"]
         )
@@ -86,6 +91,7 @@ class _Tally:
             truncated_rate=self.truncated / samples,
             no_answer_rate=self.no_answer / samples,
             grader_gave_up=self.gave_up,
+            unscored=self.unscored,
             extraction="lenient" if lenient else "strict",
         )
         if (by_the_paper := self._cost("tokens_paper_rule")) is not None:
@@ -106,6 +112,12 @@ def summarise(
     slim: Iterator[Sample] = ({**sample, "completion": "", "drafts": []} for sample in samples)
     for question in grouped(slim, lambda sample: (setting_of(sample), sample["id"])):
         tallies[setting_of(question[0])].add(question)
+    for (task, mode, _), tally in tallies.items():
+        if not tally.uses:
+            raise UserError(
+                f"The judge scored none of the {tally.unscored:,} {mode} replies of {task}. Mend "
+                "that, and start the command again: it goes on from what is stored."
+            )
     return [tally.result(setting, model, formats, lenient) for setting, tally in tallies.items()]
 
 

@@ -16,6 +16,7 @@ from arm.evaluation.report import write_report
 from arm.evaluation.samples import (
     RESULTS,
     SETTINGS,
+    scored_samples,
     stored_formats,
     stored_results,
     stored_samples,
@@ -88,12 +89,14 @@ def write_results(
     refused: Sequence[dict[str, str]] = (),
 ) -> list[Result]:
     results = summarise(stored_samples(folder), model, formats, lenient)
-    lines = verdict.of_evaluation(results, stored_samples(folder))
+    lines = verdict.of_evaluation(results, scored_samples(folder))
+    if unscored := sum(result["unscored"] for result in results):
+        lines.append(f"{unscored:,} answer(s) got no verdict from the judge, and are left out.")
     if refused:
         lines.append(
             f"{len(refused):,} question(s) got no reply in some mode, and are left out there."
         )
-    write_report(folder / _REPORT, lines, results, stored_samples(folder), curves)
+    write_report(folder / _REPORT, lines, results, scored_samples(folder), curves)
     write_json(folder / RESULTS, {"verdict": lines, "results": results, "refused": refused})
     return results
 

@@ -40,7 +40,7 @@ def differences(samples: Iterable[tuple[str, Sample]], reference: str) -> dict[s
 def _scores(samples: Iterable[tuple[str, Sample]]) -> Iterator[tuple[str, dict[str, float]]]:
     """For each question, its task and each side's share of right answers."""
     marks = (
-        _Mark(side, s["task"], s["question"] + s.get("prompt_digest", ""), s["correct"])
+        _Mark(side, s["task"], s["question"] + s.get("prompt_digest", ""), bool(s["correct"]))
         for side, s in samples
     )
     for question in grouped(marks, lambda mark: (mark.task, mark.question)):

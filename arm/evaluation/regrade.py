@@ -16,14 +16,25 @@ from arm.evaluation.output import (
     check_inputs,
     write_results,
 )
-from arm.evaluation.samples import DERIVED, SAMPLES, SETTINGS, graded, grouped, stored_formats
+from arm.evaluation.samples import (
+    DERIVED,
+    SAMPLES,
+    SETTINGS,
+    graded,
+    grouped,
+    judged,
+    stored_formats,
+)
 from arm.grading import comparison
 from arm.inference.consensus import Consensus
+from arm.inference.judge import Judge
 from arm.inference.modes import check_modes
 from arm.method.formats import FormatSet
 from arm.store.files import read_jsonl, write_json, write_jsonl
+from arm.store.fingerprints import without_incidentals
 from arm.store.lock import owning
 from arm.store.rows import Result, Sample, Ungraded
+from arm.store.run_folder import VERDICTS
 from arm.tasks import convert
 from arm.tasks.columns import has_columns
 from arm.tasks.digests import source_digests
@@ -40,12 +51,14 @@ def score(file: str, settings: Scoring, folder: Path, overwrite: bool = False) -
         pass
     formats = format_set(settings.formats, stored_formats(Path(file).parent))
     check_modes([], formats, settings.voters)
-    record = settings.record(formats) | {"sources": source_digests([source])}
-    with owning(folder):
+    record = without_incidentals(settings.record(formats)) | {"sources": source_digests([source])}
+    paid_for = [above / VERDICTS for above in Path(file).resolve().parents[:2]]  # as in a run
+    with owning(folder), Judge(settings.judge, folder / VERDICTS, paid_for) as judge:
         check_folder(folder, record, overwrite)
         with all_at_once(folder) as draft:
             write_json(draft / SETTINGS, record)
-            write_jsonl(draft / SAMPLES, (graded(row, settings, formats) for row in _read(source)))
+            samples = (graded(row, settings, formats) for row in _read(source))
+            write_jsonl(draft / SAMPLES, judged(samples, judge))
             write_jsonl(draft / DERIVED, _derive(draft / SAMPLES, settings, formats))
             return write_results(draft, file, formats, settings.lenient)
 
@@ -105,7 +118,8 @@ def _derive(samples: Path, settings: Scoring, formats: FormatSet) -> Iterator[Sa
                 if "oracle" not in given:
                     # The cheapest right one, else the cheapest: a bound with lucky guesses in it.
                     best: Sample = min(drafts, key=lambda d: (not d["correct"], d["tokens"] or 0))
-                    yield best | {"mode": "oracle"}
+                    known = best["correct"] or None not in [draft["correct"] for draft in drafts]
+                    yield best | {"mode": "oracle", "correct": best["correct"] if known else None}
 
 
 async def _consensus(drafts: Sequence[Sample], settings: Scoring, formats: FormatSet) -> Sample:

@@ -3,8 +3,9 @@
 import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +13,8 @@ from arm.config.formats import FormatKeys, format_set
 from arm.config.recipe import Scoring
 from arm.config.settings import validated
 from arm.errors import UserError
-from arm.grading import Verdict, grade
+from arm.grading import JUDGE, Attempt, Verdict, grade
+from arm.inference.judge import Judge
 from arm.method.answers import answer_of, any_answer
 from arm.method.formats import FormatSet
 from arm.store.files import read_json, read_jsonl
@@ -25,6 +27,8 @@ SAMPLES = "samples.jsonl"
 DERIVED = "derived.jsonl"  # consensus and oracle, as `arm score` works them out
 RESULTS = "results.json"
 SETTINGS = "settings.json"
+
+_JUDGED_AT_ONCE = 1024
 
 T = TypeVar("T")
 
@@ -40,9 +44,22 @@ def graded(row: Ungraded, scoring: Scoring, formats: FormatSet) -> Sample:
         "format": parsed.format,
         "valid": parsed.valid,
         "prediction": prediction,
-        "correct": verdict is Verdict.CORRECT,
+        "correct": verdict.is_correct,
         "grader_gave_up": verdict is Verdict.GAVE_UP,
     }
+
+
+def judged(samples: Iterable[Sample], judge: Judge) -> Iterator[Sample]:
+    """The same samples, with the judge's verdict on each that is unscored."""
+
+    def verdict(sample: Sample) -> Future[Verdict] | None:
+        attempt = Attempt(sample["prediction"], sample["answer"], JUDGE, sample["question"])
+        return judge.submit(attempt) if sample["correct"] is None else None
+
+    rest = iter(samples)
+    while batch := list(islice(rest, _JUDGED_AT_ONCE)):
+        for sample, future in zip(batch, list(map(verdict, batch)), strict=True):
+            yield {**sample, "correct": future.result().is_correct} if future else sample
 
 
 def setting_of(sample: Sample) -> Setting:
@@ -55,6 +72,10 @@ def setting_label(mode: str, token_budget: int | None) -> str:
 
 def stored_samples(folder: Path) -> Iterator[Sample]:
     return chain(read_jsonl(folder / SAMPLES), read_jsonl(folder / DERIVED))
+
+
+def scored_samples(folder: Path) -> Iterator[Sample]:
+    return (sample for sample in stored_samples(folder) if sample["correct"] is not None)
 
 
 def stored_results(folder: Path) -> list[Result]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from arm.evaluation.paired import Difference, differences
-from arm.evaluation.samples import setting_label, stored_samples
+from arm.evaluation.samples import scored_samples, setting_label
 from arm.evaluation.verdict import Side, against, other_way_round, standing
 from arm.store.rows import Sample
 
@@ -48,6 +48,6 @@ def rule(sides: list[Side], evaluations: Evaluations) -> Ruling:
 def _samples(evaluations: Evaluations) -> Iterator[tuple[str, Sample]]:
     for name, (mode, folders) in evaluations.items():
         for folder in folders:
-            for sample in stored_samples(folder):
+            for sample in scored_samples(folder):
                 if setting_label(sample["mode"], sample.get("token_budget")) == mode:
                     yield name, sample

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
-from arm.errors import unknown
+from arm.errors import UserError, unknown
 from arm.grading.choice import named_letters, options_in, same_choice, several_letters
 from arm.grading.custom import load_grader
 from arm.grading.maths import same_maths
@@ -15,7 +15,8 @@ from arm.grading.structured import is_structure, same_json
 from arm.grading.text import same_text
 from arm.grading.wrappers import unwrap
 
-KINDS = ("choice", "json", "math", "text")
+JUDGE = "judge"  # a model decides: arm/inference/judge.py
+KINDS = ("choice", "json", JUDGE, "math", "text")
 # No answer is this much longer than its gold; the bound keeps every pattern here quick.
 MAX_EXTRA_CHARACTERS = 1000
 _MOST_IN_PROSE = 200_000  # for JSON, and for graders other than ours
@@ -32,6 +33,11 @@ class Verdict(Enum):
     CORRECT = "correct"
     WRONG = "wrong"
     GAVE_UP = "gave_up"  # too long or too slow to judge: wrong, and counted apart
+    UNSCORED = "unscored"  # a judge has yet to decide, or failed to
+
+    @property
+    def is_correct(self) -> bool | None:
+        return None if self is Verdict.UNSCORED else self is Verdict.CORRECT
 
 
 class Attempt(NamedTuple):
@@ -49,6 +55,8 @@ def is_correct(
     `kind` is `math`, `choice`, `text`, `json`, or the dotted path of a function
     (prediction, gold) -> bool. None infers it. `question` lets an option be named by its text.
     """
+    if kind == JUDGE:
+        raise UserError("`kind: judge` needs a server, so it works in a recipe or a command only.")
     return grade(prediction, gold, kind, question) is Verdict.CORRECT
 
 
@@ -62,8 +70,9 @@ def grade(
         return Verdict.WRONG
     if len(prediction) > len(gold) + most_characters(kind):
         return Verdict.GAVE_UP
+    otherwise = Verdict.UNSCORED if kind == JUDGE else Verdict.WRONG
     try:
-        return Verdict.CORRECT if same(prediction, gold, question) else Verdict.WRONG
+        return Verdict.CORRECT if same(prediction, gold, question) else otherwise
     except TimeoutError:
         return Verdict.GAVE_UP
 
@@ -100,6 +109,8 @@ def comparison(kind: str) -> Callable[[str, str, str], bool]:
             return same_maths
         case "json":
             return lambda prediction, gold, _: same_json(prediction, gold)
+        case "judge":  # the gold itself needs no judge
+            return lambda prediction, gold, _: prediction == gold.strip()
         case "text":
             return lambda prediction, gold, _: same_text(prediction, gold)
     if not re.search("[.:]", kind):

@@ -55,6 +55,8 @@ _PICKED = re.compile(
 def lenient_answer(text: str, kind: str, question: str) -> str | None:
     """None if the reply offers nothing that could be an answer of this kind."""
     reply = split_thinking(text)[1]
+    if kind == "judge":  # which can find the answer by itself
+        return reply or None
     if kind == "json":
         return last_json(reply)
     reply = reply[-_LAST_CHARACTERS:]

@@ -6,6 +6,7 @@ A program has no files, network or environment, and runs in a worker process und
 import ast
 import atexit
 import builtins
+import json
 import math
 import re
 import threading
@@ -64,7 +65,7 @@ def run(program: str, call: str) -> Execution:
             output, answer = session.feed_run(source, print_callback=lambda stream, text: None)
     except MontyError as error:
         return Execution(Outcome.UNSUPPORTED if _is_a_gap(error) else Outcome.FAILED)
-    return Execution(Outcome.RAN, output, answer)
+    return Execution(Outcome.RAN, output, _in_json(answer))
 
 
 def syntax_tree(source: str) -> ast.Module | None:
@@ -72,6 +73,14 @@ def syntax_tree(source: str) -> ast.Module | None:
         return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def _in_json(answer: str) -> str:
+    """A dict, or a list of dicts or strings, is spelt as a JSON gold would be."""
+    if answer.startswith(("{", "[{", "['")):
+        with suppress(SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
+            return json.dumps(ast.literal_eval(answer), ensure_ascii=False)
+    return answer
 
 
 def _limit_cpu_time(pid: int | None) -> None:

@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache
 
-from arm.grading import infer_kind, is_correct, most_characters
+from arm.grading import JUDGE, infer_kind, is_correct, most_characters
 from arm.grading.maths import rough_value
 
 
@@ -11,6 +11,8 @@ def agree(first: str | None, second: str | None, kind: str | None, question: str
     """Whether two answers are equivalent. A missing answer agrees with nothing."""
     if not first or not second or first == second:
         return bool(first and second)
+    if kind == JUDGE:
+        kind = "text"
     if not kind:
         brief = len(second) <= most_characters("text")
         kind = infer_kind(second, question) if brief else "json"

@@ -4,21 +4,18 @@ Questions run on an event loop of its own, so it can be called from any thread, 
 server. `answer`, `calibrate` and `close` are public; evaluation and serving use the rest.
 """
 
-import asyncio
 import logging
 import math
-import threading
-import weakref
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import closing
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from arm.config.recipe import Generation
 from arm.config.settings import validated
 from arm.errors import UserError
 from arm.inference.budget import Calibration, Dial
 from arm.inference.futures import in_order
+from arm.inference.loop import BackgroundLoop
 from arm.inference.modes import Modes, Reply, check_modes, reseeded
 from arm.models.backends import load_backend
 from arm.models.backends.protocol import Backend, OnText, Refused, Request
@@ -28,7 +25,6 @@ from arm.tasks.messages import Messages, as_messages, check_is_text, question_te
 CALIBRATION_QUESTIONS = 256
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 Question = str | Messages
 
 
@@ -49,14 +45,11 @@ class Reasoner:
         check_modes([], self.formats, self.settings.voters)
         self._calibration: Calibration | None = None
         self._dials: dict[float, Dial] = {}
-        self._loop = asyncio.new_event_loop()
         self._backend: Backend = load_backend(
             self.model, backend, base_url, **self.settings.backend_options
         )
         self._modes = Modes(self._backend, self.settings, self.formats)
-        thread = threading.Thread(target=_run, args=(self._loop, self._backend), daemon=True)
-        thread.start()
-        self._finalise = weakref.finalize(self, _stop, self._loop, thread)
+        self._loop = BackgroundLoop(self._backend.close)
 
     def answer(
         self,
@@ -104,8 +97,8 @@ class Reasoner:
                 raise UserError(
                     f"A token budget chooses the format, so it cannot go with '{mode}'."
                 )
-            return self._start(self._modes.dialled(request, self._dial(token_budget), on_text))
-        return self._start(self._modes.answer(request, mode, kind, on_text))
+            return self._loop.start(self._modes.dialled(request, self._dial(token_budget), on_text))
+        return self._loop.start(self._modes.answer(request, mode, kind, on_text))
 
     def calibrate(self, questions: Sequence[Question]) -> None:
         """Measure what each format costs on an even sample of questions. No golds are needed."""
@@ -113,7 +106,7 @@ class Reasoner:
             raise UserError("A token budget needs some questions to calibrate on.")
         count = min(len(questions), CALIBRATION_QUESTIONS)
         sample = [questions[i * len(questions) // count] for i in range(count)]
-        futures = [self._start(self._modes.measure(self._request(q, -1))) for q in sample]
+        futures = [self._loop.start(self._modes.measure(self._request(q, -1))) for q in sample]
         if answered := [f for f in futures if not isinstance(f.exception(), Refused)]:
             count, futures = len(answered), answered
         logprobs, costs = zip(*in_order(futures), strict=True)
@@ -121,15 +114,15 @@ class Reasoner:
         logger.info("Calibrating on %d questions took %d tokens.", count, sum(map(sum, costs)))
 
     def answer_tokens(self, reply: Reply) -> Future[int]:
-        return self._start(self._modes.answer_tokens(reply))
+        return self._loop.start(self._modes.answer_tokens(reply))
 
     def check(self) -> Future[None]:
         """The future fails if the backend cannot serve now."""
-        return self._start(self._backend.check())
+        return self._loop.start(self._backend.check())
 
     def close(self) -> None:
         """Cancel what is running and free the model. Dropping the reasoner does so too."""
-        self._finalise()
+        self._loop.close()
 
     def __enter__(self) -> Self:
         return self
@@ -158,26 +151,3 @@ class Reasoner:
                     dial.expected_tokens,
                 )
         return self._dials[token_budget]
-
-    def _start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-
-
-def _run(loop: asyncio.AbstractEventLoop, backend: Backend) -> None:
-    with closing(loop):
-        loop.run_forever()
-        loop.run_until_complete(_shut_down(backend))
-
-
-async def _shut_down(backend: Backend) -> None:
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in others:
-        task.cancel()
-    await asyncio.gather(*others, return_exceptions=True)
-    await backend.close()
-
-
-def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
-    loop.call_soon_threadsafe(loop.stop)
-    if thread is not threading.current_thread():  # garbage can be collected in any thread
-        thread.join()

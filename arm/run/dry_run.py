@@ -28,7 +28,7 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
     todo = [stage for stage in stages if not records.is_current(stage)]
     _section("run", [f"folder {recipe.output_dir}", f"stages to run: {', '.join(todo) or 'none'}"])
 
-    selection = Selection(job, skip_unreachable=True)
+    selection = Selection(job)
     check_sources(selection)
     started = selection.to_write
     _section("formats", [f"{format.name}: {format.opening}" for format in job.formats])
@@ -44,6 +44,9 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
         _section("teachers", teachers.estimate(started))
         unchecked.append("the teachers were not contacted")
         unchecked += [f"${key} is not set" for key in teachers.missing_keys()]
+
+    if recipe.judge:
+        unchecked.append("the judge was not contacted")
 
     sft_rows = [row for worked in selection.ready + started for row in worked.as_rows(job.formats)]
     rl_rows = [problem.as_row() for problem in selection.rl]

@@ -5,9 +5,10 @@ import os
 from collections.abc import Sequence
 
 from arm.config.formats import format_set
+from arm.config.judge import required
 from arm.config.recipe import Recipe
 from arm.errors import UserError, unknown
-from arm.grading import comparison
+from arm.grading import JUDGE, comparison
 from arm.inference.modes import check_modes
 from arm.method.formats import PAPER
 from arm.run import launcher
@@ -60,6 +61,8 @@ def _check_recipe(recipe: Recipe, stages: Sequence[str]) -> None:
     held_out_grader(recipe)
     if evaluation and evaluation.kind:
         comparison(evaluation.kind)
+    if evaluation and JUDGE in {evaluation.kind, *(s.kind for s in evaluation_sources(recipe))}:
+        required(evaluation.judge or recipe.judge)
     if evaluation and "eval" in stages:
         modes = [*evaluation.modes, *(evaluation.sft_modes if recipe.sft and recipe.grpo else [])]
         try:

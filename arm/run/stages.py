@@ -5,6 +5,7 @@ A stage's own code is imported only as it starts, since most of them bring a hea
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,8 @@ def data_job(recipe: Recipe) -> DataJob:
         recipe.needs_rationales,
         folder.data,
         folder.teacher_replies,
+        recipe.judge,
+        folder.verdicts,
     )
 
 
@@ -58,7 +61,7 @@ def _prepare_settings(recipe: Recipe) -> dict[str, Any]:
     from arm.data.teachers import prompt_files
 
     data = recipe.data
-    settings = given_keys(recipe, "data", "formats", "system_prompt", "kind", "data_dir")
+    settings = given_keys(recipe, "data", "formats", "system_prompt", "kind", "judge", "data_dir")
     for teacher in settings.get("data", {}).get("teachers", {}).values():
         teacher.pop("base_url", None)  # the same teacher, wherever it is served
     sources = recipe_sources(recipe, data.training_sources, "train")
@@ -88,7 +91,7 @@ def _sft(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
 
 def _grpo_settings(recipe: Recipe) -> dict[str, Any]:
     graded = recipe_sources(recipe, recipe.data.questions + recipe.data.rl, "train")
-    settings = _model_settings(recipe, ["grpo", "model", "num_processes"], graded)
+    settings = _model_settings(recipe, ["grpo", "model", "num_processes", "judge"], graded)
     if recipe.grpo and recipe.grpo.objective not in BUNDLED_OBJECTIVES:
         settings["the objective's code"] = code_digests(recipe.grpo.objective)
     return settings
@@ -103,7 +106,7 @@ def _grpo(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
 
 def _eval_settings(recipe: Recipe) -> dict[str, Any]:
     graded = recipe_sources(recipe, recipe.data.questions, "train") + evaluation_sources(recipe)
-    return _model_settings(recipe, ["eval"], graded)
+    return _model_settings(recipe, ["eval", "judge"], graded)
 
 
 def _eval(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
@@ -112,20 +115,21 @@ def _eval(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
 
     assert recipe.eval is not None
     own = recipe.eval.model_dump()
-    inherited = {key: getattr(recipe, key) for key in ("seed", "kind", "system_prompt", "data_dir")}
-    update = {key: value for key, value in inherited.items() if own[key] is None}
+    inherited = ("seed", "kind", "judge", "system_prompt", "data_dir")
+    update = {key: getattr(recipe, key) for key in inherited if own[key] is None}
     update["formats"] = recipe.eval.formats or recipe.formats
     if folder.data.test.stat().st_size:
         held_out = Source(path=str(folder.data.test), name="held-out", kind=held_out_grader(recipe))
         update["tasks"] = [held_out, *recipe.eval.tasks]
     settings = recipe.eval.model_copy(update=update)
 
+    measure = partial(evaluate, overwrite=True, verdicts=folder.verdicts)
     if recipe.sft and recipe.grpo and settings.sft_modes:
         before = settings.model_copy(update={"modes": settings.sft_modes, "token_budget": []})
-        evaluate(str(folder.sft.model), before, folder.sft_evaluation, overwrite=True)
+        measure(str(folder.sft.model), before, folder.sft_evaluation)
     trained = _trained(recipe, folder)
     model = trained[-1].model if trained else recipe.model
-    evaluate(str(model), settings, folder.evaluation, overwrite=True, curves=folder.grpo.metrics)
+    measure(str(model), settings, folder.evaluation, curves=folder.grpo.metrics)
     return {}
 
 
@@ -192,8 +196,11 @@ def _training_job(
     recipe: Recipe, settings: Training | None, start: str | dict[str, Any], folder: TrainingFolder
 ) -> TrainingJob:
     assert settings is not None
-    data, card = RunFolder(recipe.output_dir).data, model_card(recipe, settings.stage)
-    return TrainingJob(settings, start, recipe.format_set, recipe.seed, data, folder, card)
+    run, card = RunFolder(recipe.output_dir), model_card(recipe, settings.stage)
+    formats, judge = recipe.format_set, recipe.judge
+    return TrainingJob(
+        settings, start, formats, recipe.seed, run.data, folder, card, judge, run.verdicts
+    )
 
 
 def _trained(recipe: Recipe, folder: RunFolder) -> list[TrainingFolder]:

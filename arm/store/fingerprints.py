@@ -44,6 +44,8 @@ def given_keys(recipe: Recipe, *keys: str) -> dict[str, Any]:
 def without_incidentals(settings: Any) -> Any:
     if not isinstance(settings, dict):
         return settings
+    if judge := settings.get("judge"):  # the same judge, wherever it is served
+        settings = settings | {"judge": judge | {"base_url": None}}
     kept = (
         (key, value if key == "objective_options" else without_incidentals(value))
         for key, value in settings.items()

@@ -52,7 +52,7 @@ class Sample(Ungraded):
     format: str | None
     valid: bool
     prediction: str | None
-    correct: bool
+    correct: bool | None  # None if it is unscored
     grader_gave_up: bool
 
 
@@ -78,4 +78,5 @@ class Result(TypedDict):
     truncated_rate: float
     no_answer_rate: NotRequired[float]
     grader_gave_up: int
+    unscored: NotRequired[int]
     extraction: str

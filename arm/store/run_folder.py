@@ -11,6 +11,8 @@ from arm.config.recipe import Recipe
 from arm.store.files import read_json, write_json, write_text
 from arm.store.fingerprints import model_digest
 
+VERDICTS = "judge_verdicts.jsonl"
+
 _PACKAGES = (
     "arm-reasoning",
     "torch",
@@ -50,6 +52,7 @@ class RunFolder:
         self.root = root
         self.recipe, self.versions = root / "recipe.yaml", root / "versions.json"
         self.teacher_replies = root / "teacher_replies.jsonl"  # paid for, so never cleared
+        self.verdicts = root / VERDICTS  # likewise
         self.data = DataFolder(root / "data")
         self.sft = TrainingFolder(root / "sft", root / "sft" / "model")
         self.grpo = TrainingFolder(root / "grpo", root / "model")

@@ -18,6 +18,7 @@ USUAL_NAMES = {
         "messages",
         "conversations",
         "instruction",
+        "request",
     ),
     "answer": ("answer", "ground_truth", "correct", "answerkey", "target", "reward_model"),
     "options": ("options", "choices"),
@@ -114,12 +115,13 @@ def described(columns: Columns, present: Collection[str], also_read: Collection[
 
 
 def _cell(row: Row, name: str) -> Any:
-    """`request.messages` reaches into a column that holds an object."""
+    """`request.messages` reaches into an object, and `choices.0` into a list."""
     if name in row:
         return row[name]
     found: Any = row
     for part in name.split("."):
-        inner = {column_key(k): v for k, v in found.items()} if isinstance(found, dict) else {}
+        found = dict(enumerate(found)) if isinstance(found, list) else found
+        inner = {column_key(str(k)): v for k, v in found.items()} if isinstance(found, dict) else {}
         if part not in inner:
             raise KeyError(name)
         found = inner[part]

@@ -28,6 +28,27 @@ def read_messages(cell: Any) -> Messages:
     return messages
 
 
+def in_request(cell: Any) -> Any:
+    """The messages of a logged request. Any other cell stays as it is."""
+    if not (isinstance(cell, dict) and "messages" in cell):
+        return cell
+    if cell.get("tools") or cell.get("functions"):
+        raise UserError("the request offers tools, and ARM reads only text")
+    return [{"role": "system", "content": cell.get("system")}, *read_messages(cell["messages"])]
+
+
+def in_response(cell: Any) -> Any:
+    """The reply in a logged response, or at the end of a conversation. Likewise."""
+    match cell:
+        case {"choices": [{"finish_reason": "length"}, *_]}:
+            return None  # it was cut off
+        case {"choices": [{"message": dict(message)}, *_]}:
+            return _message(message)["content"]
+        case [{"role": "system" | "developer" | "user"}, *_, {"role": "assistant"} as message]:
+            return _message(message)["content"]
+    return cell
+
+
 def without_reply(messages: Messages) -> Messages:
     """A log holds the answer too, which the model must not see."""
     asked = [index for index, message in enumerate(messages) if message["role"] == "user"]

@@ -8,12 +8,18 @@ from typing import Any
 
 from arm.config.recipe import Columns, Source
 from arm.errors import UserError
-from arm.grading import KINDS, infer_kind
+from arm.grading import KINDS, Attempt, infer_kind
 from arm.grading.wrappers import last_box
 from arm.store.files import digest
 from arm.store.rows import QuestionRow
 from arm.tasks.columns import cells, check_nothing_is_lost, find_columns, gold_role, text_of
-from arm.tasks.conversations import is_conversation, read_messages, without_reply
+from arm.tasks.conversations import (
+    in_request,
+    in_response,
+    is_conversation,
+    read_messages,
+    without_reply,
+)
 from arm.tasks.messages import Messages, as_messages, check_is_text, question_text
 from arm.tasks.options import gold_letter, labelled, read_options, with_options
 from arm.tasks.rows import Located, Row, cell_text, json_text
@@ -55,6 +61,9 @@ class Problem:
     def _own_messages(self) -> Messages:
         return self.prompt[1:] if self.has_the_sources_system else self.prompt
 
+    def attempt(self, prediction: str | None) -> Attempt:
+        return Attempt(prediction, self.answer, self.kind, self.question)
+
     def as_row(self) -> QuestionRow:
         return QuestionRow(
             id=self.id,
@@ -79,7 +88,8 @@ def read_prompt(row: Row, source: Source) -> Messages:
 
 def own_prompt(row: Row, columns: Columns) -> Messages:
     """What the row itself holds, without its source's system prompt."""
-    parts = [p for p in cells("question", columns, row, required=True) if p not in (None, "")]
+    asked = cells("question", columns, row, required=True)
+    parts = [in_request(part) for part in asked if part not in (None, "")]
     if len(parts) == 1 and is_conversation(parts[0]):
         messages = without_reply(read_messages(parts[0]))
     elif any(isinstance(part, list | dict) for part in parts):
@@ -147,7 +157,7 @@ def is_a_column_of_numbers(rows: Iterable[Located], source: Source) -> bool:
 def read_gold(row: Row, source: Source) -> tuple[str, str | None]:
     """The gold, and the worked solution if they share a cell, as in GSM8K's `... #### 18`."""
     columns = source.columns
-    cell = cells(gold_role(columns), columns, row, required=True)[0]
+    cell = in_response(cells(gold_role(columns), columns, row, required=True)[0])
     if isinstance(cell, dict) and "ground_truth" in cell:  # verl's `reward_model`
         cell = cell["ground_truth"]
     if isinstance(cell, list | dict):

@@ -11,6 +11,7 @@ from transformers import AutoConfig
 from arm.config.recipe import GRPO, ObjectiveSettings
 from arm.errors import UserError
 from arm.inference.diagnosis import warn_if_invalid
+from arm.inference.judge import Judge
 from arm.models.chat import Renderer
 from arm.models.decoding import context_length
 from arm.store.files import read_jsonl
@@ -61,6 +62,7 @@ def train_grpo(job: TrainingJob) -> dict[str, Any]:
         processing_class=renderer.tokenizer,
         peft_config=lora_config(settings),
         formats=job.formats,
+        judge=job.judge and Judge(job.judge, job.verdicts),
         **settings.model_dump(include=set(ObjectiveSettings.model_fields)),
     )
     if settings.max_rollout_tokens:

@@ -1,8 +1,10 @@
 """What a training stage is handed."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from arm.config.judge import JudgeSettings
 from arm.config.recipe import Training
 from arm.method.formats import FormatSet
 from arm.store.run_folder import DataFolder, TrainingFolder
@@ -17,3 +19,5 @@ class TrainingJob:
     data: DataFolder
     folder: TrainingFolder
     card: str  # of the model that it makes
+    judge: JudgeSettings | None
+    verdicts: Path

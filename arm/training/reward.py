@@ -7,18 +7,21 @@ from itertools import repeat
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 
 from arm.grading import Attempt, Verdict, grade_all
+from arm.inference.judge import Judge
 from arm.method.answers import answer_of
 from arm.method.formats import PAPER, FormatSet
 from arm.method.objectives.base import Rollout
+from arm.models.hardware import is_main_rank
 from arm.tasks.messages import question_text
 
 
 def correctness_reward(
-    run_code: bool = False, formats: FormatSet = PAPER
+    run_code: bool = False, formats: FormatSet = PAPER, judge: Judge | None = None
 ) -> Callable[..., list[float]]:
-    """A TRL reward function: 1 if the answer is right, else 0."""
+    """A TRL reward function: 1 if the answer is right, 0 if not, and NaN if it is unscored."""
 
     def attempt(prompt: Any, completion: Any, gold: str, kind: str | None) -> Attempt:
         text = completion if isinstance(completion, str) else completion[0]["content"]
@@ -33,13 +36,25 @@ def correctness_reward(
         **_: Any,
     ) -> list[float]:
         with ThreadPoolExecutor() as pool:  # the sandbox works in other processes
-            attempts = pool.map(attempt, prompts, completions, answer, kind or repeat(None))
-            verdicts = grade_all(attempts)
+            attempts = list(pool.map(attempt, prompts, completions, answer, kind or repeat(None)))
+        verdicts = (
+            _judged_on_one_rank(attempts, judge) if judge else Judge(None).grade_all(attempts)
+        )
         if log_metric:
             log_metric("grader_gave_up", verdicts.count(Verdict.GAVE_UP) / len(verdicts))
-        return [float(found is Verdict.CORRECT) for found in verdicts]
+            log_metric("unscored", verdicts.count(Verdict.UNSCORED) / len(verdicts))
+        return [math.nan if v.is_correct is None else float(v.is_correct) for v in verdicts]
 
     return correctness
+
+
+def _judged_on_one_rank(attempts: list[Attempt], judge: Judge) -> list[Verdict]:
+    """So that ranks with the same answer do not each pay for it, or write to one file."""
+    graded = list(zip(attempts, grade_all(attempts), strict=True))
+    waiting = gather_object([attempt for attempt, found in graded if found is Verdict.UNSCORED])
+    verdicts = gather_object(judge.grade_all(waiting) if is_main_rank() else [])
+    judged = dict(zip(waiting, verdicts, strict=True))
+    return [judged.get(attempt, found) for attempt, found in graded]
 
 
 def with_invalid_last(

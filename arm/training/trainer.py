@@ -19,9 +19,11 @@ from transformers.trainer_utils import get_last_checkpoint
 from trl import GRPOTrainer
 
 from arm.config.formats import format_set
+from arm.config.judge import JudgeSettings
 from arm.config.recipe import Answering, ObjectiveSettings
 from arm.config.settings import validated
-from arm.grading import KINDS
+from arm.grading import JUDGE, KINDS
+from arm.inference.judge import Judge
 from arm.method.formats import FormatSet
 from arm.method.objectives import credit, forced_formats, load_objective
 from arm.method.objectives.base import Group, Objective, Rollout, cosine_decay
@@ -62,6 +64,7 @@ class AdaGRPOTrainer(GRPOTrainer):
         token_price: float = ObjectiveSettings().token_price,
         run_code: bool = False,
         formats: FormatSet | Sequence[str | dict[str, str]] = (),
+        judge: Judge | dict[str, Any] | None = None,
         **keywords: Any,
     ) -> None:
         own = {"decay": decay, "token_price": token_price, "run_code": run_code}
@@ -73,7 +76,9 @@ class AdaGRPOTrainer(GRPOTrainer):
             wanted = validated(Answering, {"formats": formats}).formats
             formats = format_set(wanted, saved_formats(source) if source else None)
         self.objective, self.formats = objective, formats
-        self._grade = correctness_reward(run_code, formats)
+        if isinstance(judge, dict):  # a recipe's `judge` keys
+            judge = Judge(validated(JudgeSettings, judge))
+        self._grade = correctness_reward(run_code, formats, judge)
         self._has_own_reward = bool(reward_funcs)
         super().__init__(model, reward_funcs or self._grade, *arguments, **keywords)
 
@@ -183,7 +188,7 @@ class AdaGRPOTrainer(GRPOTrainer):
             [row.get(key) for row in rows] for key in ("prompt", "answer", "kind")
         )
         if self._has_own_reward:
-            kinds = [kind if kind in KINDS else None for kind in kinds]
+            kinds = [kind if kind in KINDS and kind != JUDGE else None for kind in kinds]
         return self._grade(prompts, texts, golds, kinds)
 
     def _decoded(self, replies: Any) -> list[str]:

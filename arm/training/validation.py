@@ -1,6 +1,7 @@
 """Questions held out of RL: how the model does on them as it trains, and which step to keep."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from arm.method.formats import FormatSet
 from arm.method.objectives.base import Rollout
 from arm.store.files import digest
 from arm.store.rows import QuestionRow
+from arm.training.reward import known_mean
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +88,7 @@ class Validator(TrainerCallback):
         standings = [
             Standing(log["step"], log["validation/accuracy"], log["validation/tokens"])
             for log in self.trainer.state.log_history
-            if "validation/accuracy" in log and log["step"] > 0
+            if math.isfinite(log.get("validation/accuracy", math.nan)) and log["step"] > 0
         ]
         return worth_keeping(standings, self.settings.keep_within)
 
@@ -113,7 +115,7 @@ class Validator(TrainerCallback):
 
 def _figures(rollouts: list[Rollout], formats: FormatSet) -> dict[str, float]:
     return {
-        "accuracy": fmean(rollout.correct for rollout in rollouts),
+        "accuracy": known_mean([rollout.correct for rollout in rollouts]),
         "tokens": fmean(rollout.tokens for rollout in rollouts),
         "invalid": fmean(not rollout.valid for rollout in rollouts),
     } | {

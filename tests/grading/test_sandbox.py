@@ -92,3 +92,8 @@ def test_the_sandbox_does_not_outlive_a_killed_parent():
         while busy[0].status() != psutil.STATUS_ZOMBIE:
             assert busy[0].cpu_times().user < 5
             time.sleep(0.05)
+
+
+def test_a_structured_answer_comes_out_as_json():
+    program = "def f():\n    return {'answer': {'name': \"O'Neil\", 'paid': True, 'due': None}}"
+    assert run(program, "f()").answer == '{"name": "O\'Neil", "paid": true, "due": null}'

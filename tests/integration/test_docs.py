@@ -1,22 +1,22 @@
 """Runs the commands and the Python in the README and the guides, on a tiny model."""
 
+import json
 import re
 import shlex
 import shutil
 import subprocess
-from itertools import islice
 from pathlib import Path
 
 import pytest
 import yaml
 
 from arm.config.formats import FormatKeys
+from arm.config.judge import JudgeSettings
 from arm.config.recipe import Recipe, Source, TeacherSettings, Validation
 from arm.config.settings import overridden
 from arm.evaluation.metrics import mean_over_tasks
-from arm.tasks import chains
 from tests.fake_server import completion
-from tests.tiny import ARM, ROOT, TINY_RECIPE, results_of, rows_of
+from tests.tiny import ARM, ROOT, TINY_RECIPE, jsonl, results_of, rows_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS_MORE_THAN_A_CPU = ("qwen2.5", "smollm2", "--base_url")
@@ -60,32 +60,30 @@ def test_the_examples_run(cli, tiny_run, page):
             exec(parts[0], {})
 
 
-def test_the_guide_from_a_csv_to_a_served_model(cli, server, tiny_model):
-    pairs = dict(islice(chains.questions("easy", "test"), 40))
-    Path("mine.csv").write_text(
-        "question,answer\n" + "".join(f"{q},{a}\n" for q, a in pairs.items())
-    )
+def test_the_guide_from_a_request_log_to_a_served_model(cli, server, tiny_model):
+    page = (ROOT / "docs/own-data.md").read_text()
+    example, source = re.findall(r"```(?:json|yaml)\n(.*?)```", page, re.DOTALL)
+
+    def logged(count):
+        row = json.loads(example.replace("24", str(count)))
+        row["request"]["messages"] = [{"role": "user", "content": f"{count} eggs"}]
+        return row
 
     def teacher(body):
         instruction, _, question = body["messages"][0]["content"].rpartition("\n")
-        written = chains.completions(question)
-        return completion(
-            written[
-                "code"
-                if "Python" in instruction
-                else "long_cot"
-                if "care" in instruction
-                else "short_cot"
-            ]
-        )
+        order = {"count": int(question.split()[0]), "item": "eggs"}
+        if "Python" in instruction:
+            return completion(f"def f():\n  return {{'answer': {order}}}")
+        return completion(f"Count.\n{json.dumps(order, indent=1)}")
 
+    jsonl("log.jsonl", map(logged, range(40)))
     server.reply = teacher
     (_, [*copy, _, name]), *commands, (_, serve), (_, client_code) = steps(
         ROOT / "docs/own-data.md"
     )
     edits = {
         "model": tiny_model,
-        "data.questions": "mine.csv",
+        "data.questions": yaml.safe_load(source)["data"]["questions"],
         "data.teachers.default.base_url": server.url,
     }
     Path(name).write_text(yaml.safe_dump(overridden(yaml.safe_load(cli(*copy).out), edits)))
@@ -98,7 +96,8 @@ def test_the_guide_from_a_csv_to_a_served_model(cli, server, tiny_model):
     with subprocess.Popen([*ARM, *serve[:-1], "0"], stderr=subprocess.PIPE, text=True) as process:
         try:
             url = next(line.split()[-1] for line in process.stderr if line.startswith("Serving"))
-            exec(client_code.replace("http://127.0.0.1:8080/v1", url), names := {})
+            brief = client_code.replace("Reply in JSON, with item and count.", "JSON")  # to fit
+            exec(brief.replace("http://127.0.0.1:8080/v1", url), names := {})
         finally:
             process.terminate()
     assert names["reply"].usage.completion_tokens > 0
@@ -122,6 +121,7 @@ def test_every_key_is_documented():
     sections = [
         Source,
         TeacherSettings,
+        JudgeSettings,
         FormatKeys,
         Validation,
         *map(type, (recipe, recipe.data, recipe.grpo, recipe.eval)),

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from arm.config.recipe import Source
 from arm.errors import UserError
 from arm.tasks import problems, rows
+from tests.tiny import jsonl
 
 EXPECTED = [("Who, me?", "007"), ("Line\nbreak", "1.10"), ("Café", "NA")]
 CLEAN = 'question,answer\n"Who, me?",007\n"Line\nbreak",1.10\nCafé,NA\n'
@@ -144,3 +145,13 @@ def test_verl_parquet_keeps_its_own_system_prompt(tmp_path):
     pq.write_table(pa.Table.from_pylist([row]), tmp_path / "a.parquet")
     [problem] = problems(Source(path=str(tmp_path / "a.parquet"), system_prompt="Ignored."))
     assert (problem.prompt, problem.answer, problem.kind) == (prompt, "2", "math")
+
+
+@pytest.mark.parametrize("gold", ["response", "response.choices.0.message.content", "turns"])
+def test_a_logged_reply_can_be_the_gold(tmp_path, gold):
+    asked, reply = {"role": "user", "content": "Q"}, {"role": "assistant", "content": '{"a": 1}'}
+    row = {"request": {"system": "Be brief.", "messages": [asked]}, "turns": [asked, reply]}
+    row["response"] = {"choices": [{"message": reply, "finish_reason": "stop"}]}
+    [found] = problems(Source(path=jsonl(tmp_path / "log.jsonl", [row]), columns={"answer": gold}))
+    assert found.prompt == [{"role": "system", "content": "Be brief."}, asked]
+    assert (found.answer, found.kind) == ('{"a": 1}', "json")

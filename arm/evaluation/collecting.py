@@ -1,0 +1,181 @@
+"""Collects a model's replies to some tasks. Each is stored as it comes, so a kill loses none."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from itertools import islice, product
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from arm.config.judge import required
+from arm.config.recipe import Evaluation, Generation, Source
+from arm.errors import UserError
+from arm.evaluation.output import check_inputs, claim_folder
+from arm.evaluation.sample_log import Key, SampleLog
+from arm.evaluation.samples import RESULTS, SAMPLES, graded
+from arm.grading import JUDGE
+from arm.inference.futures import as_they_come
+from arm.inference.modes import Reply, check_modes
+from arm.inference.reasoner import CALIBRATION_QUESTIONS, Reasoner
+from arm.models.backends.protocol import Refused
+from arm.models.backends.refusals import Refusals
+from arm.models.saved import formats_of
+from arm.store.files import write_jsonl
+from arm.store.fingerprints import model_digest, without_incidentals
+from arm.store.lock import owning
+from arm.store.rows import Draft, Sample, Ungraded
+from arm.tables import printable
+from arm.tasks import describe_columns, problems, resolve, sample
+from arm.tasks.digests import source_digests
+from arm.tasks.problem import Problem
+
+logger = logging.getLogger(__name__)
+
+
+class Job(NamedTuple):
+    problem: Problem
+    mode: str
+    token_budget: int | None
+    number: int  # which of the k
+
+    @property
+    def key(self) -> Key:
+        return self.problem.task, self.problem.id, self.mode, self.token_budget, self.number
+
+
+class Collector:
+    def __init__(
+        self, model: str, settings: Evaluation, sources: list[Source], folder: Path
+    ) -> None:
+        """A mistake in the settings or in a row fails here, before a model loads."""
+        self.model, self.settings, self.sources, self.folder = model, settings, sources, folder
+        self.formats = formats_of(model, settings)
+        check_modes(settings.modes, self.formats, settings.voters)
+        self.questions = sum(count_questions(source, settings) for source in sources)
+        self.refusals = Refusals(self.questions)
+        check_inputs(folder, sources)
+
+    @contextmanager
+    def owning(self, overwrite: bool) -> Iterator[None]:
+        record = without_incidentals(self.settings.record(self.formats))
+        record |= {"model": self.model, "weights": model_digest(self.model)}
+        with owning(self.folder):
+            claim_folder(self.folder, record | {"sources": source_digests(self.sources)}, overwrite)
+            yield
+
+    def jobs(self) -> Iterator[Job]:
+        for source, (mode, budget) in product(self.sources, ways_to_answer(self.settings)):
+            for problem in _problems(source):
+                yield from (Job(problem, mode, budget, number) for number in range(self.settings.k))
+
+    def missing(self, log: SampleLog) -> Iterator[Job]:
+        return (job for job in self.jobs() if job.key not in log)
+
+    def collect(self) -> None:
+        log = SampleLog(self.folder / SAMPLES)
+        if left := sum(1 for _ in self.missing(log)):
+            total = self.questions * len(ways_to_answer(self.settings)) * self.settings.k
+            with self._reasoner() as reasoner, log:
+                samples = _generate(reasoner, self.missing(log), self.settings, self.refusals)
+                for row in tqdm(samples, "evaluating", total, initial=total - left, mininterval=1):
+                    (self.folder / RESULTS).unlink(missing_ok=True)  # they would lack this sample
+                    log.add(row)
+        log.put_in_order(job.key for job in self.jobs())
+
+    def rewrite(self, samples: Iterable[Sample]) -> None:
+        """With other verdicts, which outdate the results."""
+        (self.folder / RESULTS).unlink(missing_ok=True)
+        write_jsonl(self.folder / SAMPLES, samples)
+
+    @contextmanager
+    def _reasoner(self) -> Iterator[Reasoner]:
+        generation = self.settings.model_dump(include=set(Generation.model_fields))
+        generation["seed"] = self.settings.seed or 0  # so that a resumed evaluation draws the same
+        with Reasoner(self.model, **generation) as reasoner:
+            if self.settings.token_budget:
+                stride = max(1, self.questions // CALIBRATION_QUESTIONS)
+                every = (problem.prompt for source in self.sources for problem in _problems(source))
+                reasoner.calibrate(list(islice(every, 0, None, stride)))
+            yield reasoner
+
+
+def task_sources(settings: Evaluation) -> list[Source]:
+    if not settings.tasks:
+        raise UserError("Name what to evaluate on, such as `--tasks gsm8k` or `--tasks mine.csv`.")
+    defaults = settings.model_dump(include={"kind", "limit"}, exclude_none=True)
+    sources = resolve(settings.tasks, "test", settings.data_dir, **defaults)
+    names = [source.name for source in sources]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"Two tasks are named '{twice[0]}'. Give each a `name` of its own.")
+    return sources
+
+
+def count_questions(source: Source, settings: Evaluation) -> int:
+    ids: set[int] = set()
+    left_out: Counter[str] = Counter()
+    for problem in _problems(source, left_out):
+        if hash(problem.id) in ids:
+            raise UserError(f"{source.path}: two questions have the id '{problem.id}'.")
+        ids.add(hash(problem.id))
+        if problem.kind == JUDGE:
+            required(settings.judge)
+    for line in describe_columns(source):
+        logger.info("%s", printable(line))
+    for what, count in left_out.items():
+        logger.info("%s leaves out %s: %d", source.name, what, count)
+    return len(ids)
+
+
+def _problems(source: Source, left_out: Counter[str] | None = None) -> Iterator[Problem]:
+    return iter(sample(problems(source, left_out), source.limit, attrgetter("key")))
+
+
+def ways_to_answer(settings: Evaluation) -> list[tuple[str, int | None]]:
+    modes = [(mode, None) for mode in settings.modes]
+    return list(
+        dict.fromkeys([*modes, *(("adaptive", budget) for budget in settings.token_budget)])
+    )
+
+
+def _generate(
+    reasoner: Reasoner, jobs: Iterator[Job], settings: Evaluation, refusals: Refusals
+) -> Iterator[Sample]:
+    def submit(job: Job) -> Future[Reply]:
+        problem, mode, budget, number = job
+        return reasoner.submit(problem.prompt, mode, budget, sample=number, kind=problem.kind)
+
+    for (problem, mode, budget, number), future in as_they_come(jobs, submit):
+        try:
+            reply = future.result()
+        except Refused as refusal:
+            refusals.add(problem.task, problem.id, problem.question, refusal)
+            continue
+        refusals.answered()
+        row: Ungraded = {
+            "id": problem.id,
+            "task": problem.task,
+            "difficulty": problem.difficulty,
+            "kind": problem.kind,
+            "question": problem.question,
+            "answer": problem.answer,
+            "mode": mode,
+            "token_budget": budget,
+            "sample": number,
+            "completion": reply.completion,
+            "tokens": reply.tokens,
+            "truncated": reply.truncated,
+        }
+        if problem.prompt_digest:
+            row["prompt_digest"] = problem.prompt_digest
+        if len(reply.drafts) > 1:
+            row["drafts"] = list(map(_stored, reply.drafts))
+        yield graded(row, settings, reasoner.formats)
+
+
+def _stored(reply: Reply) -> Draft:
+    return {"completion": reply.completion, "tokens": reply.tokens, "truncated": reply.truncated}
