@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from arm.cli import main
 from tests.fake_server import FakeServer
+from tests.thinker import run_thinker, save_thinker
 from tests.tiny import TINY_RECIPE
 
 settings.register_profile("quick", max_examples=100, derandomize=True, deadline=None, database=None)
@@ -63,3 +64,13 @@ def tiny_model(tiny_run):
 def server():
     with FakeServer() as fake:
         yield fake
+
+
+@pytest.fixture(scope="session")
+def thinker(tmp_path_factory):
+    return save_thinker(tmp_path_factory.mktemp("thinker"))
+
+
+@pytest.fixture(scope="session")
+def thinking_run(thinker, tmp_path_factory):
+    return run_thinker(thinker, tmp_path_factory.mktemp("thinking"))

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from arm.config.recipe import (
+    Estimation,
     Evaluation,
     Generation,
     Recipe,
+    Sampling,
     Scoring,
     Source,
     bundled_recipes,
@@ -21,6 +23,7 @@ from arm.config.recipe import (
 from arm.config.settings import overridden, validated
 from arm.config.yaml_files import parse_yaml
 from arm.errors import UserError
+from arm.inference.calibrating import dial_setter
 from arm.inference.diagnosis import warn_if_invalid
 from arm.inference.modes import check_modes
 from arm.inference.reasoner import Reasoner
@@ -116,6 +119,25 @@ def _evaluate(
         _show(evaluate(model, settings, folder, overwrite), folder)
 
 
+def _estimate(
+    model: str,
+    output_dir: str | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    **keys: Any,
+) -> None:
+    from arm.evaluation.estimate import estimate
+    from arm.evaluation.output import print_verdict
+
+    settings = validated(Estimation, keys)
+    sampled = {key: keys[key] for key in keys if key in Sampling.model_fields}  # prices may change
+    folder = Path(output_dir or f"runs/estimate-{digest([model, sampled])[:8]}")
+    if table := estimate(model, settings, folder, overwrite, dry_run):
+        print(table)
+        print_verdict(folder)
+        logger.info("Report: %s", folder / "report.html")
+
+
 def _score(file: str, output_dir: str | None = None, overwrite: bool = False, **keys: Any) -> None:
     from arm.evaluation.regrade import score
 
@@ -154,6 +176,7 @@ def _generate(
     model: str,
     mode: str = "adaptive",
     token_budget: int | None = None,
+    max_loss: float | None = None,
     calibration: str | None = None,
     as_json: bool = False,
     **keys: Any,
@@ -162,10 +185,10 @@ def _generate(
     check_modes([mode], formats_of(model, settings), settings.voters)  # before the model loads
     from_file = _names_a_file(question)
     questions = _questions(question) if from_file else [as_messages(question)]
+    set_dial = dial_setter(model, settings, _sources(calibration), token_budget, max_loss)
     with Reasoner(model, **keys) as reasoner:
-        if calibration:
-            reasoner.calibrate(_questions(calibration))
-        replies = reasoner.answer(questions, mode, token_budget)
+        set_dial(reasoner)
+        replies = reasoner.answer(questions, mode, token_budget, max_loss)
     for asked, reply in zip(questions, replies, strict=True):
         if as_json or from_file:
             print(json.dumps({"question": question_text(asked), "mode": mode, **asdict(reply)}))
@@ -174,7 +197,8 @@ def _generate(
             notes = [reply.format or "no format", f"{reply.tokens} tokens"]
             notes += ["cut off"] if reply.truncated else []
             notes += [] if reply.valid else ["invalid layout"]
-            logger.info("Answer: %s (%s)", printable(reply.answer or "none"), ", ".join(notes))
+            answer = (reply.answer or "none") if reasoner.formats.marks_answers else "above"
+            logger.info("Answer: %s (%s)", printable(answer), ", ".join(notes))
     if from_file:
         warn_if_invalid(((r.completion, r.truncated) for r in replies), reasoner.formats)
 
@@ -185,7 +209,7 @@ def _serve(model: str, calibration: str | None = None, **keys: Any) -> None:
     except ModuleNotFoundError as error:
         raise UserError(f"Serving needs {error.name}: install the `serve` extra.") from error
 
-    serve(model, validated(ServerSettings, keys), _questions(calibration) if calibration else [])
+    serve(model, validated(ServerSettings, keys), _sources(calibration))
 
 
 def _recipes(name: str | None = None) -> None:
@@ -204,11 +228,16 @@ def _names_a_file(text: str) -> bool:
     return Path(text).is_file() or (is_data_file(text) and not re.search(r"\s", text))
 
 
+def _sources(path: str | None) -> list[Source]:
+    return resolve([Source(path=path)] if path else [], "test")
+
+
 def _questions(path: str) -> list[Messages]:
-    return [prompt for source in resolve([Source(path=path)], "test") for prompt in prompts(source)]
+    return [prompt for source in _sources(path) for prompt in prompts(source)]
 
 
 _COMMANDS: dict[str, Callable[..., None]] = {
+    "estimate": _estimate,
     "eval": _evaluate,
     "generate": _generate,
     "score": _score,

@@ -1,4 +1,4 @@
-"""The `formats` key: some of the paper's formats by name, and the user's own."""
+"""The `formats` key: some of the paper's formats by name and the user's own, or `thinking`."""
 
 import re
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ from pydantic import model_validator
 from arm.config.settings import Settings
 from arm.errors import UserError, unknown
 from arm.method.formats import ANSWER_TAG, PAPER, FormatSet, FormatSpec
+from arm.method.thinking import NO_THINK, THINK, THINKING, ThinkingFormats
 
 # These name a mode, a teacher or a column of our own.
 _RESERVED_NAMES = {
     *("adaptive", "consensus", "oracle", "default"),
     *("none", "invalid", "cut", "task", "mode", "n", "tokens", "short", "long"),
 }
+_SPELLING = {NO_THINK, THINK, "opening", "closing", "switch"}
 
 
 class FormatKeys(Settings):
@@ -25,17 +27,38 @@ class FormatKeys(Settings):
     name: str
     tag: str | None = None
     prompt: str | None = None  # for its teacher: text that holds {question}, or a file of such text
+    # Of `thinking`, where the chat template does not tell them
+    no_think: str | None = None
+    think: str | None = None
+    opening: str | None = None
+    closing: str | None = None
+    switch: str | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
+        if isinstance(value, dict) and _SPELLING & value.keys():
+            return {"name": THINKING} | value
         return {"name": str(value)} if isinstance(value, str) else value
+
+    @property
+    def spelling(self) -> dict[str, str]:
+        return self.model_dump(include=_SPELLING, exclude_none=True)
+
+
+def is_thinking(wanted: Sequence[FormatKeys]) -> bool:
+    names = {keys.name if not keys.tag else None for keys in wanted}
+    return names in ({THINKING}, {THINK, NO_THINK})
 
 
 def format_set(wanted: Sequence[FormatKeys], saved: FormatSet | None = None) -> FormatSet:
     """`saved` is the set of a trained model. `wanted` may then only pick from it."""
     if not wanted:
         return saved or PAPER
+    if is_thinking(wanted):
+        return _thinking(wanted[0].spelling, saved)
+    if any(keys.spelling or (keys.name == THINKING and not keys.tag) for keys in wanted):
+        raise UserError("`thinking` is a whole set of formats, and goes with no others.")
     specs = [_known(keys, saved) if saved else _new(keys) for keys in wanted]
     if len(specs) < 2:
         raise UserError("`formats` needs two or more, or there is nothing to choose among.")
@@ -55,10 +78,19 @@ def format_set(wanted: Sequence[FormatKeys], saved: FormatSet | None = None) -> 
 
 def keys_of(formats: FormatSet) -> list[FormatKeys]:
     """What gives this set."""
+    if isinstance(formats, ThinkingFormats):
+        return [FormatKeys(name=THINKING, **formats.spelling)]
     return [
         FormatKeys(name=str(f.name), tag=None if f in PAPER else f.tag, prompt=f.prompt)
         for f in formats
     ]
+
+
+def _thinking(spelling: dict[str, str], saved: FormatSet | None) -> ThinkingFormats:
+    if saved is not None and not isinstance(saved, ThinkingFormats):
+        raise UserError(f"The model has no `thinking` formats, only: {', '.join(saved.names)}.")
+    known = saved.spelling if saved and NO_THINK not in spelling else {}
+    return ThinkingFormats.of(**known | spelling)
 
 
 def _known(keys: FormatKeys, saved: FormatSet) -> FormatSpec:
@@ -77,7 +109,9 @@ def _new(keys: FormatKeys) -> FormatSpec:
             raise UserError(f"'{name}' is the paper's format. Give yours another name.")
         return replace(PAPER[name], prompt=keys.prompt)
     if not tag:
-        raise UserError(f"{unknown('format', name, PAPER.names)} One of your own needs a `tag`.")
+        raise UserError(
+            f"{unknown('format', name, (*PAPER.names, THINKING))} One of your own needs a `tag`."
+        )
     if name in _RESERVED_NAMES or not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
         raise UserError(
             f"A format cannot be named '{name}'. Use up to 40 small letters, digits and `_`, and "

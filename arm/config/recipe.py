@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     PrivateAttr,
@@ -17,19 +18,21 @@ from pydantic import (
 )
 
 from arm.config import batch
-from arm.config.formats import FormatKeys, format_set, keys_of
+from arm.config.formats import FormatKeys, format_set, is_thinking, keys_of
 from arm.config.judge import JudgeSettings
 from arm.config.settings import Many, Settings, overridden, validated
 from arm.config.yaml_files import BUNDLED, read_yaml
 from arm.errors import UserError, unknown
 from arm.method.formats import PAPER, FormatSet
 
+THINKING_BETA = 0.5  # the KL term is all that holds a thinking model's text in place
 _VLLM_OPTIONS = {"data_parallel_size", "tensor_parallel_size", "max_model_len"}
 
 logger = logging.getLogger(__name__)
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Points = Annotated[float, Field(gt=0, lt=100)]  # of accuracy
 
 
 def _without_nulls(section: Any) -> Any:
@@ -66,6 +69,7 @@ class Source(Settings):
     limit: PositiveInt | None = None
     open_form: bool = False
     skip_unanswered: bool | None = None  # by default, in data that the user cannot mend
+    unlabelled: bool = False  # it has no golds, so the dearest format's answers stand in
     layout: Literal["word_problems"] | None = None  # `path` is a folder or URL of several files
 
     @model_validator(mode="before")
@@ -106,6 +110,7 @@ class Data(Settings):
     rl: Many[Source] = []
     exclude: Many[Source] = []  # kept out of training, as `eval.tasks` are
     teachers: Annotated[dict[str, TeacherSettings], BeforeValidator(_without_nulls)] = {}
+    unlabelled: bool = False  # `questions` and `rl` have no golds
     attempts: PositiveInt = 3
     concurrency: PositiveInt = 16
     complete_only: bool = True
@@ -176,6 +181,7 @@ class Generation(Answering):
     temperature: float = Field(default=0.7, ge=0)
     top_p: float = Field(default=1.0, gt=0, le=1)
     max_tokens: PositiveInt = 4096
+    max_thinking_tokens: PositiveInt | None = None
     seed: int | None = None
 
     @model_validator(mode="after")
@@ -194,14 +200,42 @@ class Scoring(Answering):
     lenient: bool = False
 
 
-class Evaluation(Generation, Scoring):
+class Sampling(Generation, Scoring):
+    """Which questions are answered, and how often."""
+
     tasks: Many[Source] = []
-    modes: Many[str] = ["adaptive"]
-    sft_modes: Many[str] = ["adaptive"]
-    token_budget: Many[PositiveInt] = []
     k: PositiveInt = 1
     limit: PositiveInt | None = None
     data_dir: Path | None = None
+
+
+class Estimation(Sampling):
+    k: int = Field(default=4, ge=2)
+    limit: PositiveInt | None = 200
+    max_loss: Points = 2  # that the verdict takes for none
+    input_price: NonNegativeFloat | None = None  # for a million tokens
+    output_price: NonNegativeFloat | None = None
+
+    @model_validator(mode="after")
+    def _both_prices(self) -> Self:
+        if (self.input_price is None) != (self.output_price is None) or self.output_price == 0:
+            raise ValueError("give both --input_price and --output_price, the second above 0")
+        return self
+
+    @property
+    def prices(self) -> tuple[float, float]:
+        """Of a thousand prompt tokens and a thousand reply tokens; or 1 each, to count tokens."""
+        if self.output_price is None:
+            return 1, 1
+        return (self.input_price or 0) / 1000, self.output_price / 1000
+
+
+class Evaluation(Sampling):
+    modes: Many[str] = ["adaptive"]
+    sft_modes: Many[str] = ["adaptive"]
+    token_budget: Many[PositiveInt] = []
+    max_loss: Points | None = None
+    calibration: Many[Source] = []  # for `max_loss`
 
 
 class Recipe(Settings):
@@ -224,6 +258,21 @@ class Recipe(Settings):
     adapter: bool = False  # also export both stages' LoRA as one adapter for `model`
     _written: dict[str, Training] = PrivateAttr(default={})  # the stages, before any spreading
 
+    @model_validator(mode="after")
+    def _defaults_for_thinking(self) -> Self:
+        if not is_thinking(self.formats):
+            return self
+        if (self.sft and "sft" in self.model_fields_set) or self.data.sft or self.data.rationales:
+            raise ValueError(
+                "`formats: thinking` has no SFT. Remove `sft`, `data.sft` and `data.rationales`, "
+                "or start from the recipe qwen3-thinking."
+            )
+        self.sft = None
+        self.data = self.data.unless_given(shares=Shares(sft=0, rl=0.8, test=0.2))
+        self.grpo = self.grpo and self.grpo.unless_given(objective="routed", beta=THINKING_BETA)
+        self.eval = self.eval and self.eval.unless_given(modes=["adaptive", *self.format_set.names])
+        return self
+
     @property
     def format_set(self) -> FormatSet:
         return format_set(self.formats)
@@ -235,7 +284,7 @@ class Recipe(Settings):
     @property
     def needs_rationales(self) -> bool:
         """RL from a model that already knows the formats does not. A recipe for data alone does."""
-        return self.sft is not None or self.grpo is None
+        return (self.sft is not None or self.grpo is None) and not is_thinking(self.formats)
 
     @property
     def batches(self) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,6 @@
 """The base of all settings, and how a mistake in them becomes one sentence."""
 
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -22,6 +22,10 @@ Many = Annotated[list[T], BeforeValidator(_as_list)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    def unless_given(self, **defaults: Any) -> Self:
+        unset = defaults.keys() - self.model_fields_set
+        return self.model_copy(update={key: defaults[key] for key in unset})
 
 
 def overridden(content: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from arm.config.judge import JudgeSettings
-from arm.config.recipe import Data
+from arm.config.recipe import Data, Generation
 from arm.method.formats import FormatSet
 from arm.store.run_folder import DataFolder
 
@@ -18,3 +18,4 @@ class DataJob:
     teacher_replies: Path
     judge: JudgeSettings | None
     verdicts: Path
+    reference: tuple[str, Generation] | None  # the model whose answers stand in for missing golds

@@ -9,6 +9,7 @@ from typing import Any
 
 from arm.data.card import format_table, make_card, write_card
 from arm.data.job import DataJob
+from arm.data.references import References
 from arm.data.selection import Selection
 from arm.data.teachers import Teachers
 from arm.errors import UserError
@@ -29,6 +30,13 @@ def prepare(job: DataJob) -> dict[str, Any]:
             teachers.check_coverage(started)
             asyncio.run(teachers.teach(started, selection.checker))
             kept += filter(selection.is_usable, started)
+
+    if job.reference:
+        references = References(job)
+        references.ask(selection.rl + selection.test)
+        selection.rl = references.labelled(selection.rl, selection.removed)
+        selection.test = references.labelled(selection.test, selection.removed)
+        check_sources(selection)
 
     kept.sort(key=lambda worked: digest(["validation", worked.problem.key]))
     held_out = round(job.data.validation_share * len(kept))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import asdict
 from itertools import islice, product
 from operator import attrgetter
 from pathlib import Path
@@ -13,19 +14,23 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from arm.config.judge import required
-from arm.config.recipe import Evaluation, Generation, Source
+from arm.config.recipe import Evaluation, Generation, Sampling, Source
 from arm.errors import UserError
 from arm.evaluation.output import check_inputs, claim_folder
 from arm.evaluation.sample_log import Key, SampleLog
-from arm.evaluation.samples import RESULTS, SAMPLES, graded
+from arm.evaluation.samples import CALIBRATION, RESULTS, SAMPLES, graded
 from arm.grading import JUDGE
+from arm.inference.calibrating import calibrate_losses
 from arm.inference.futures import as_they_come
+from arm.inference.judge import Judge
+from arm.inference.losses import Losses
 from arm.inference.modes import Reply, check_modes
 from arm.inference.reasoner import CALIBRATION_QUESTIONS, Reasoner
+from arm.inference.stored_losses import stored_file
 from arm.models.backends.protocol import Refused
 from arm.models.backends.refusals import Refusals
 from arm.models.saved import formats_of
-from arm.store.files import write_jsonl
+from arm.store.files import read_json, write_json, write_jsonl
 from arm.store.fingerprints import model_digest, without_incidentals
 from arm.store.lock import owning
 from arm.store.rows import Draft, Sample, Ungraded
@@ -33,6 +38,8 @@ from arm.tables import printable
 from arm.tasks import describe_columns, problems, resolve, sample
 from arm.tasks.digests import source_digests
 from arm.tasks.problem import Problem
+
+MAX_LOSS = "max_loss"  # the mode of the samples that its dial chose
 
 logger = logging.getLogger(__name__)
 
@@ -76,11 +83,12 @@ class Collector:
     def missing(self, log: SampleLog) -> Iterator[Job]:
         return (job for job in self.jobs() if job.key not in log)
 
-    def collect(self) -> None:
+    def collect(self, judge: Judge) -> None:
+        """`judge` is for a calibration. Samples that need it are left unscored."""
         log = SampleLog(self.folder / SAMPLES)
         if left := sum(1 for _ in self.missing(log)):
             total = self.questions * len(ways_to_answer(self.settings)) * self.settings.k
-            with self._reasoner() as reasoner, log:
+            with self._reasoner(judge) as reasoner, log:
                 samples = _generate(reasoner, self.missing(log), self.settings, self.refusals)
                 for row in tqdm(samples, "evaluating", total, initial=total - left, mininterval=1):
                     (self.folder / RESULTS).unlink(missing_ok=True)  # they would lack this sample
@@ -93,7 +101,7 @@ class Collector:
         write_jsonl(self.folder / SAMPLES, samples)
 
     @contextmanager
-    def _reasoner(self) -> Iterator[Reasoner]:
+    def _reasoner(self, judge: Judge) -> Iterator[Reasoner]:
         generation = self.settings.model_dump(include=set(Generation.model_fields))
         generation["seed"] = self.settings.seed or 0  # so that a resumed evaluation draws the same
         with Reasoner(self.model, **generation) as reasoner:
@@ -101,10 +109,36 @@ class Collector:
                 stride = max(1, self.questions // CALIBRATION_QUESTIONS)
                 every = (problem.prompt for source in self.sources for problem in _problems(source))
                 reasoner.calibrate(list(islice(every, 0, None, stride)))
+            if self.settings.max_loss:
+                self._calibrate_losses(reasoner, self.settings.max_loss, judge)
             yield reasoner
 
+    def _calibrate_losses(self, reasoner: Reasoner, points: float, judge: Judge) -> None:
+        """On `calibration`; or else as stored with the model; or else on the tasks themselves."""
+        settings, noted = self.settings, self.folder / CALIBRATION
+        if noted.exists():  # a resumed evaluation keeps its dial
+            reasoner.losses = Losses(**read_json(noted))
+        elif settings.calibration or not stored_file(self.model, settings):
+            given = resolve(
+                settings.calibration,
+                "test",
+                settings.data_dir,
+                **settings.model_dump(include={"kind"}, exclude_none=True),
+            )
+            calibrate_losses(reasoner, given or self.sources, judge)
+        reasoner.loss_dial(points)
+        assert reasoner.losses
+        write_json(noted, asdict(reasoner.losses))
 
-def task_sources(settings: Evaluation) -> list[Source]:
+    @property
+    def notes(self) -> list[str]:
+        if not self.settings.max_loss:
+            return []
+        losses = Losses(**read_json(self.folder / CALIBRATION))
+        return [f"In {MAX_LOSS} mode: {losses.account(self.settings.max_loss)}"]
+
+
+def task_sources(settings: Sampling) -> list[Source]:
     if not settings.tasks:
         raise UserError("Name what to evaluate on, such as `--tasks gsm8k` or `--tasks mine.csv`.")
     defaults = settings.model_dump(include={"kind", "limit"}, exclude_none=True)
@@ -136,7 +170,7 @@ def _problems(source: Source, left_out: Counter[str] | None = None) -> Iterator[
 
 
 def ways_to_answer(settings: Evaluation) -> list[tuple[str, int | None]]:
-    modes = [(mode, None) for mode in settings.modes]
+    modes = [(mode, None) for mode in settings.modes + [MAX_LOSS] * bool(settings.max_loss)]
     return list(
         dict.fromkeys([*modes, *(("adaptive", budget) for budget in settings.token_budget)])
     )
@@ -147,6 +181,8 @@ def _generate(
 ) -> Iterator[Sample]:
     def submit(job: Job) -> Future[Reply]:
         problem, mode, budget, number = job
+        if mode == MAX_LOSS:
+            return reasoner.submit(problem.prompt, max_loss=settings.max_loss, sample=number)
         return reasoner.submit(problem.prompt, mode, budget, sample=number, kind=problem.kind)
 
     for (problem, mode, budget, number), future in as_they_come(jobs, submit):
@@ -169,6 +205,7 @@ def _generate(
             "completion": reply.completion,
             "tokens": reply.tokens,
             "truncated": reply.truncated,
+            "prompt_tokens": reply.prompt_tokens,
         }
         if problem.prompt_digest:
             row["prompt_digest"] = problem.prompt_digest

@@ -1,10 +1,10 @@
 """`arm eval`: a model's graded replies, and the results that they come to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from arm.config.recipe import Evaluation
-from arm.errors import Unreachable
+from arm.errors import Unreachable, UserError
 from arm.evaluation.collecting import Collector, count_questions, task_sources, ways_to_answer
 from arm.evaluation.output import write_results
 from arm.evaluation.samples import SAMPLES, judged
@@ -21,15 +21,20 @@ def evaluate(
     overwrite: bool = False,
     curves: Path | None = None,
     verdicts: Path | None = None,
+    notes: Sequence[str] = (),
 ) -> list[Result]:
-    """`curves` is a metrics file of RL, for the report. `verdicts` is where a judge's are kept."""
-    collector = Collector(model, settings, task_sources(settings), folder)
+    """`curves`, a metrics file of RL, and `notes` are for the report. `verdicts` are a judge's."""
+    sources = task_sources(settings)
+    if any(source.unlabelled for source in sources):
+        raise UserError("An evaluation needs golds. `arm estimate` works without them.")
+    collector = Collector(model, settings, sources, folder)
     with collector.owning(overwrite), Judge(settings.judge, verdicts or folder / VERDICTS) as judge:
-        collector.collect()
+        collector.collect(judge)
         if any(sample["correct"] is None for sample in read_jsonl(folder / SAMPLES)):
             collector.rewrite(judged(read_jsonl(folder / SAMPLES), judge))
-        refused = collector.refusals.listed
-        return write_results(folder, model, collector.formats, settings.lenient, curves, refused)
+        refused, notes = collector.refusals.listed, [*collector.notes, *notes]
+        formats, lenient = collector.formats, settings.lenient
+        return write_results(folder, model, formats, lenient, curves, refused, notes)
 
 
 def describe(settings: Evaluation) -> Iterator[str]:

@@ -92,7 +92,7 @@ class _Tally:
             no_answer_rate=self.no_answer / samples,
             grader_gave_up=self.gave_up,
             unscored=self.unscored,
-            extraction="lenient" if lenient else "strict",
+            extraction="prose" if not formats.marks_answers else "lenient" if lenient else "strict",
         )
         if (by_the_paper := self._cost("tokens_paper_rule")) is not None:
             result["tokens_paper_rule"] = by_the_paper

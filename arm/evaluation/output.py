@@ -75,7 +75,10 @@ def all_at_once(folder: Path) -> Iterator[Path]:
         yield draft
         (folder / RESULTS).unlink(missing_ok=True)  # without it, no reader takes the rest
         for name in reversed(EVALUATION_FILES):
-            (draft / name).replace(folder / name)
+            if (draft / name).exists():
+                (draft / name).replace(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)
     finally:
         shutil.rmtree(draft)
 
@@ -87,9 +90,10 @@ def write_results(
     lenient: bool,
     curves: Path | None = None,
     refused: Sequence[dict[str, str]] = (),
+    notes: Sequence[str] = (),
 ) -> list[Result]:
     results = summarise(stored_samples(folder), model, formats, lenient)
-    lines = verdict.of_evaluation(results, scored_samples(folder))
+    lines = [*verdict.of_evaluation(results, scored_samples(folder)), *notes]
     if unscored := sum(result["unscored"] for result in results):
         lines.append(f"{unscored:,} answer(s) got no verdict from the judge, and are left out.")
     if refused:
@@ -104,14 +108,16 @@ def write_results(
 def print_verdict(folder: Path) -> None:
     """Results of release 1 have none."""
     if lines := read_json(folder / RESULTS).get("verdict"):
-        print("", *(textwrap.fill(printable(line), 100) for line in lines), sep="\n")
+        print()
+        for line in map(printable, lines):  # a command stays on one line, to be copied
+            print(line if ": arm " in line else textwrap.fill(line, 100))
 
 
 def warn_of_invalid_replies(folder: Path) -> None:
     """Of the worst mode: a server can break the forced ones and leave the adaptive one whole."""
     results = mean_over_tasks(stored_results(folder))
     worst = max(results, key=lambda result: result["invalid_rate"])
-    if worst["extraction"] == "strict":
+    if worst["extraction"] != "lenient":
         samples = (sample for sample in stored_samples(folder) if sample["mode"] == worst["mode"])
         replies = ((sample["completion"], sample["truncated"]) for sample in samples)
         warn_if_invalid(replies, stored_formats(folder) or PAPER, f"{worst['mode']} replies")

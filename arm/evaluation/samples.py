@@ -15,7 +15,7 @@ from arm.config.settings import validated
 from arm.errors import UserError
 from arm.grading import JUDGE, Attempt, Verdict, grade
 from arm.inference.judge import Judge
-from arm.method.answers import answer_of, any_answer
+from arm.method.answers import answer_of, any_answer, prediction_in, whole_answer
 from arm.method.formats import FormatSet
 from arm.store.files import read_json, read_jsonl
 from arm.store.rows import Result, Sample, Ungraded
@@ -27,6 +27,7 @@ SAMPLES = "samples.jsonl"
 DERIVED = "derived.jsonl"  # consensus and oracle, as `arm score` works them out
 RESULTS = "results.json"
 SETTINGS = "settings.json"
+CALIBRATION = "calibration.json"  # what set the dial of `max_loss`
 
 _JUDGED_AT_ONCE = 1024
 
@@ -34,11 +35,17 @@ T = TypeVar("T")
 
 
 def graded(row: Ungraded, scoring: Scoring, formats: FormatSet) -> Sample:
-    parsed, question = formats.parse(row["completion"]), row["question"]
-    prediction = answer_of(row["completion"], formats, scoring.run_code)
-    if scoring.lenient and not prediction and not row["truncated"]:
-        prediction = any_answer(row["completion"], row["kind"], question, formats)
-    verdict = grade(prediction, row["answer"], row["kind"], question)
+    """Without a gold, it stays unscored."""
+    parsed, question, kind = formats.parse(row["completion"]), row["question"], row["kind"]
+    answer = answer_of(row["completion"], formats, scoring.run_code)
+    prediction = prediction_in(
+        whole_answer(answer, row["truncated"], formats), formats, kind, question
+    )
+    if scoring.lenient and formats.marks_answers and not prediction and not row["truncated"]:
+        prediction = any_answer(row["completion"], kind, question, formats)
+    verdict = (
+        grade(prediction, row["answer"], kind, question) if row["answer"] else Verdict.UNSCORED
+    )
     return {
         **row,
         "format": parsed.format,
@@ -79,7 +86,9 @@ def scored_samples(folder: Path) -> Iterator[Sample]:
 
 
 def stored_results(folder: Path) -> list[Result]:
-    return list(read_json(folder / RESULTS)["results"])
+    if "results" not in (stored := read_json(folder / RESULTS)):
+        raise UserError(f"{folder} holds no evaluation: an estimate or a sweep made it.")
+    return list(stored["results"])
 
 
 def stored_formats(folder: Path) -> FormatSet | None:

@@ -6,6 +6,7 @@ from typing import Any
 from arm.evaluation import intervals
 from arm.evaluation.metrics import mean_over_tasks
 from arm.evaluation.samples import setting_label
+from arm.evaluation.savings import Figures
 from arm.method.formats import PAPER
 from arm.store.rows import Result
 from arm.tables import Table
@@ -21,6 +22,25 @@ def comparison_table(comparisons: list[dict[str, Any]]) -> Table:
     return Table.of(list(map(_comparison_row, comparisons)))
 
 
+def estimate_table(by_task: dict[str, dict[str, Figures]], measure: str, priced: bool) -> Table:
+    def row(task: str, way: str, found: Figures) -> dict[str, str]:
+        def ranged(value: float, interval: tuple[float, float], style: str) -> str:
+            return "{:{s}} [{:{s}}, {:{s}}]".format(*(100 * v for v in (value, *interval)), s=style)
+
+        return {
+            "task": task,
+            "format": way,
+            f"{measure} %": ranged(found["score"], found["score_interval"], ".1f"),
+            "difference": ranged(found["difference"], found["difference_interval"], "+.1f"),
+            "prompt tokens": f"{found['prompt_tokens']:.0f}",
+            "reply tokens": f"{found['tokens']:.0f}",
+            **({"cost of 1,000": f"{found['cost']:,.4g}"} if priced else {}),
+            "saved %": ranged(found["saved"], found["saved_interval"], ".0f"),
+        }
+
+    return Table.of([row(task, *way) for task, ways in by_task.items() for way in ways.items()])
+
+
 def _result_row(result: Result, k: int) -> dict[str, str]:
     accuracy = "accuracy % (lenient)" if result["extraction"] == "lenient" else "accuracy %"
     row = _setting(result)
@@ -34,7 +54,7 @@ def _result_row(result: Result, k: int) -> dict[str, str]:
         row["tokens/sample"] = _shown(result["tokens_per_sample"], ".1f")
     shares = {_heading(name): share for name, share in result["format_share"].items()}
     shares |= {"invalid": result["invalid_rate"], "cut": result["truncated_rate"]}
-    if result["extraction"] == "lenient":  # otherwise it is the invalid ones, or nearly
+    if result["extraction"] != "strict":  # otherwise it is the invalid ones, or nearly
         shares["no answer"] = result.get("no_answer_rate", 0)
     return row | {name: f"{share:.0%}" for name, share in shares.items()}
 

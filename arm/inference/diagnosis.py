@@ -38,10 +38,15 @@ def likely_cause(completion: str, truncated: bool, formats: FormatSet) -> str:
     text, format = completion.strip(), formats.parse(completion).format
     if text in ("", *formats.openings) and not truncated:
         return "the reply is empty. A server may have filtered it, or stop at the wrong token."
+    if not formats.marks_answers:
+        if truncated:
+            return "the thinking is cut off. Raise `max_tokens`, or set `max_thinking_tokens`."
+        return "the model ends without a reply, or its thinking has other markers than expected."
     if "<think>" in text or "</think>" in text:
         return (
-            "the model thinks in a block of its own. Serve it with its own chat template and no "
-            "reasoning parser. To evaluate a model without ARM's tags, use `arm eval --lenient`."
+            "the model thinks in a block of its own. If it knows no ARM tags, pass `--formats "
+            "thinking` or `--lenient`. If it does, serve it with its own chat template and no "
+            "reasoning parser."
         )
     if formats.goes_on_after_answer(text):
         return "the model goes on after its answer. Its stop token may not be set or learnt."

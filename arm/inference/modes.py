@@ -5,18 +5,19 @@ The backend batches whatever the coroutines of many questions ask for at once.
 
 import asyncio
 import math
-import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from arm.config.recipe import Answering
 from arm.errors import UserError, unknown
+from arm.inference import thinking
 from arm.inference.budget import Dial
 from arm.inference.consensus import Consensus
 from arm.method.answers import answer_of
 from arm.method.formats import PAPER, FormatSet, FormatSpec
-from arm.models.backends.protocol import Backend, OnText, Request
+from arm.method.thinking import NO_THINK, THINK, ThinkingFormats
+from arm.models.backends.protocol import Backend, OnText, Request, reseeded
 from arm.tasks.messages import is_text, question_text
 
 
@@ -53,14 +54,15 @@ class Modes:
         return await self.answer(request, chosen, None, on_text)
 
     async def tag_logprobs(self, request: Request) -> list[float]:
-        prefills = [format.prefill for format in self.formats]
-        return await self.backend.prefill_logprobs(request.messages, prefills)
+        if isinstance(self.formats, ThinkingFormats):
+            return await thinking.logprobs(self.backend, self.formats, request)
+        return await self.backend.prefill_logprobs(request, [f.prefill for f in self.formats])
 
-    async def measure(self, request: Request) -> tuple[list[float], list[int]]:
-        """What calibration needs: how likely each format is, and what it costs."""
+    async def measure(self, request: Request) -> tuple[list[float], list[Reply]]:
+        """What calibration needs: how likely each format is, and a reply in it."""
         logprobs = await self.tag_logprobs(request)
         drafts = await asyncio.gather(*(self._draft(request, format) for format in self.formats))
-        return logprobs, [draft.tokens for draft in drafts]
+        return logprobs, drafts
 
     async def answer_tokens(self, reply: Reply) -> int:
         """How many of a reply's tokens are its answer block. All the others were reasoning."""
@@ -92,7 +94,13 @@ class Modes:
     ) -> Reply:
         if format:  # voters must not share their random numbers
             request = replace(reseeded(request, format.name), prefill=format.prefill)
-        completion = await self.backend.generate(request, on_text)
+        if isinstance(self.formats, ThinkingFormats):
+            forced = format.name if format else None
+            completion = await thinking.generate(
+                self.backend, self.formats, request, forced, on_text
+            )
+        else:
+            completion = await self.backend.generate(request, on_text)
         parsed, run_code = self.formats.parse(completion.text), self.settings.run_code
         read = partial(answer_of, completion.text, self.formats, run_code)
         return Reply(
@@ -112,14 +120,9 @@ def check_modes(modes: Collection[str], formats: FormatSet, voters: Sequence[str
     for mode in modes:
         if mode in PAPER.names and mode not in known:
             raise UserError(f"The model has no '{mode}' format, only: {', '.join(formats.names)}.")
+        if mode in (THINK, NO_THINK) and mode not in known:
+            raise UserError(f"The mode '{mode}' needs --formats thinking.")
         if mode not in known:
             raise unknown("mode", mode, known)
     if voters or "consensus" in modes:
         Consensus.of(formats, voters)
-
-
-def reseeded(request: Request, *salt: object) -> Request:
-    """Another draw for each salt, if there is a seed at all."""
-    if request.seed is None:
-        return request
-    return replace(request, seed=zlib.crc32(ascii((request.seed, *salt)).encode()) >> 1)

@@ -1,6 +1,9 @@
 """The answer that a completion gives: one rule for every mode, live or stored, and for RL."""
 
+from arm.grading import infer_kind, most_characters
+from arm.grading.choice import options_in
 from arm.grading.lenient import lenient_answer
+from arm.grading.structured import is_structure, last_json
 from arm.grading.thinking import split_thinking
 from arm.method.code import executed_answer
 from arm.method.formats import PAPER, Body, FormatSet
@@ -14,6 +17,36 @@ def answer_of(completion: str, formats: FormatSet, run_code: bool = False) -> st
     if run_code and parsed.valid and parsed.format and formats[parsed.format].body is Body.PROGRAM:
         return executed_answer(parsed.reasoning or "") or parsed.answer
     return parsed.answer
+
+
+def whole_answer(answer: str | None, truncated: bool, formats: FormatSet) -> str | None:
+    """Prose that was cut off gives no answer, whatever it had said so far."""
+    return answer if formats.marks_answers or not truncated else None
+
+
+def prediction_in(answer: str | None, formats: FormatSet, kind: str, question: str) -> str | None:
+    """What is graded of an answer: all of a block, or what the grader finds in a prose reply."""
+    return answer if formats.marks_answers or not answer else lenient_answer(answer, kind, question)
+
+
+def as_gold(
+    answer: str | None, formats: FormatSet, kind: str | None, question: str
+) -> tuple[str, str] | None:
+    """A gold and its kind, for a question that has none: the dearest format's own answer."""
+    if not answer:
+        return None
+    kind = kind or _likely_kind(answer, question)
+    gold = prediction_in(answer, formats, kind, question)
+    return (gold, kind) if gold and len(gold) <= most_characters(kind) else None
+
+
+def _likely_kind(answer: str, question: str) -> str:
+    if options_in(question):
+        return "choice"
+    value = last_json(answer)
+    if value and is_structure(value) and "\\boxed" not in answer:
+        return "json"
+    return infer_kind(lenient_answer(answer, "text", question) or "", question)
 
 
 def any_answer(text: str, kind: str, question: str, formats: FormatSet = PAPER) -> str | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from functools import cached_property
+from typing import ClassVar
 
 from arm.errors import UserError
 
@@ -90,6 +91,7 @@ class Parsed:
 @dataclass(frozen=True)
 class FormatSet:
     specs: tuple[FormatSpec, ...]  # from the cheapest to the dearest
+    marks_answers: ClassVar[bool] = True  # or else the grader finds them in prose
 
     def __iter__(self) -> Iterator[FormatSpec]:
         return iter(self.specs)
@@ -118,6 +120,11 @@ class FormatSet:
     @property
     def dearest(self) -> FormatSpec:
         return self.specs[-1]
+
+    @property
+    def template_kwargs(self) -> dict[str, bool]:
+        """What the chat template is given, for every format alike."""
+        return {}
 
     def at_effort(self, effort: float) -> FormatSpec:
         """0 is the cheapest format, and 1 the dearest."""
@@ -157,6 +164,10 @@ class FormatSet:
         if bracket and any(tag.startswith(bracket + tail) for tag in self.tags):
             partial = head
         return self.parse(partial).reasoning or ""
+
+    def settled_answer(self, partial: str) -> str:
+        """Nothing: an answer block counts only once the whole layout is known to be valid."""
+        return ""
 
     @cached_property
     def _any_tag(self) -> re.Pattern[str]:

@@ -11,10 +11,11 @@ import re
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from arm.errors import Unreachable, UserError, first_line
 from arm.method.formats import PAPER, FormatSet
+from arm.method.thinking import ThinkingFormats
 from arm.tasks.messages import Messages
 
 if TYPE_CHECKING:
@@ -31,7 +32,15 @@ PLAIN_TEMPLATE = (
     "{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}{{ 'Assistant:\\n' }}{% endif %}"
 )
-_PROBE: Messages = [{"role": "user", "content": "?"}]
+PROBE: Messages = [{"role": "user", "content": "?"}]
+
+
+class Fork(NamedTuple):
+    """The token of a reply at which a thinking model chooses."""
+
+    position: int
+    no_think: int  # the token that goes on with the empty block
+    is_open: bool  # `think` has no token of its own here, so forcing it takes any other
 
 
 class Renderer:
@@ -95,23 +104,30 @@ class Renderer:
     def stop_ids(self) -> list[int]:
         """EOS, which SFT teaches, then whatever else ends a turn for this model or its template."""
         reply = {"role": "assistant", "content": "REPLY"}
-        turn = str(self.tokenizer.apply_chat_template([*_PROBE, reply], tokenize=False))
+        turn = str(self.tokenizer.apply_chat_template([*PROBE, reply], tokenize=False))
         ending = self.encode(turn.rpartition("REPLY")[2].strip())[:1]
         added = self.tokenizer.added_tokens_decoder
         ids = [self.tokenizer.eos_token_id, *self._eos_ids, *(i for i in ending if i in added)]
         return list(dict.fromkeys(i for i in ids if i is not None))
 
+    def fork(self, formats: ThinkingFormats) -> Fork:
+        skipping, thinking = (self.encode(format.prefill) for format in formats)
+        at = next(n for n, token in enumerate(skipping) if [token] != thinking[n : n + 1])
+        return Fork(at, skipping[at], is_open=at == len(thinking))
+
     def adapt_for_training(self, formats: FormatSet = PAPER) -> None:
         """Make sure that a reply can start with one of our tags, and that the tags survive."""
         if self.tokenizer.eos_token_id is None:
             raise UserError("The tokenizer has no EOS token, so the model could not learn to stop.")
+        if not formats.marks_answers:  # they are the model's own, so its template stays
+            return
         for tag in formats.tags:
             if tag not in self.tokenizer.decode(self.encode(tag), skip_special_tokens=True):
                 raise UserError(
                     f"The tokenizer treats {tag} as special or unknown, so it would vanish from "
                     "replies. ARM's tags must be ordinary text."
                 )
-        if opened := re.search(r"<think>\s*$", self.prompt_text(_PROBE)):
+        if opened := re.search(r"<think>\s*$", self.prompt_text(PROBE)):
             # A slice, because llama.cpp's Jinja has no `removesuffix`.
             self.tokenizer.chat_template = (
                 f"{{% set arm_prompt %}}{self.tokenizer.get_chat_template()}{{% endset %}}"

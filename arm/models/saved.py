@@ -1,12 +1,16 @@
 """The files that lie beside a model's weights, the record of its formats among them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from arm.config.formats import FormatKeys, format_set
-from arm.config.recipe import Generation
+from arm.config.formats import FormatKeys, format_set, is_thinking
+from arm.config.recipe import Generation, Recipe
 from arm.config.settings import validated
 from arm.method.formats import FormatSet
+from arm.method.thinking import ThinkingFormats
+from arm.models.chat import Renderer
+from arm.models.switch import thinking_formats
 from arm.store.files import read_json, write_json
 
 FORMATS_FILE = "arm_formats.json"
@@ -23,25 +27,42 @@ def model_file(model: str, name: str) -> Path | None:
     return None
 
 
+def files_of(model: str, settings: Generation | None) -> str | None:
+    """Where they are. A server's name for a model is not looked up on the Hub; `tokenizer` is."""
+    if not (settings and settings.base_url):
+        return model
+    if isinstance(tokenizer := settings.backend_options.get("tokenizer"), str):
+        return tokenizer
+    return model if Path(model).is_dir() else None
+
+
 def save_formats(formats: FormatSet, folder: Path) -> None:
     listed = [{"name": format.name, "tag": format.tag} for format in formats]
+    if isinstance(formats, ThinkingFormats):
+        listed = [formats.spelling]
     write_json(folder / FORMATS_FILE, {"formats": listed})
 
 
-def saved_formats(model: str) -> FormatSet | None:
-    if not (file := model_file(model, FORMATS_FILE)):
+def saved_formats(model: str | None) -> FormatSet | None:
+    if not (model and (file := model_file(model, FORMATS_FILE))):
         return None
     return format_set([validated(FormatKeys, keys) for keys in read_json(file)["formats"]])
 
 
-def formats_in_reach(model: str, settings: Generation | None) -> FormatSet | None:
-    """A server's name for its model is not looked up on the Hub, but its `tokenizer` is."""
-    if not (settings and settings.base_url):
-        return saved_formats(model)
-    if isinstance(tokenizer := settings.backend_options.get("tokenizer"), str):
-        return saved_formats(tokenizer)
-    return saved_formats(model) if Path(model).is_dir() else None
+def model_formats(wanted: Sequence[FormatKeys], model: str | None) -> FormatSet:
+    """Those `wanted`, as the model's record has them, or else its chat template."""
+    known = saved_formats(model)
+    if model and not known and is_thinking(wanted) and wanted[0].no_think is None:
+        known = thinking_formats(Renderer.load(model), wanted[0].switch)
+    return format_set(wanted, known)
 
 
 def formats_of(model: str, settings: Generation) -> FormatSet:
-    return format_set(settings.formats, formats_in_reach(model, settings))
+    return model_formats(settings.formats, files_of(model, settings))
+
+
+def recipe_formats(recipe: Recipe) -> FormatSet:
+    """A recipe names the thinking formats, and its model spells them."""
+    if is_thinking(recipe.formats):
+        return model_formats(recipe.formats, str(recipe.model))
+    return recipe.format_set

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from arm.config.formats import is_thinking
 from arm.config.recipe import Recipe
 from arm.data.prepare import check_sources
 from arm.data.selection import Selection
 from arm.data.teachers import Teachers
 from arm.errors import Unreachable, first_line
 from arm.models import hardware
+from arm.models.saved import recipe_formats
 from arm.run import launcher, pipeline
 from arm.run.preflight import check
 from arm.run.records import Records
@@ -31,7 +33,7 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
     selection = Selection(job)
     check_sources(selection)
     started = selection.to_write
-    _section("formats", [f"{format.name}: {format.opening}" for format in job.formats])
+    _section("formats", _describe_formats(recipe))
     _section("data", _describe_data(selection))
     missing = [f"{name} is not installed" for name in missing_packages(recipe)]
     unchecked = selection.unreachable + missing
@@ -90,12 +92,22 @@ def dry_run(recipe: Recipe, stages: Sequence[str] | None = None, overwrite: bool
         _section("not checked", dict.fromkeys(unchecked))
 
 
+def _describe_formats(recipe: Recipe) -> list[str]:
+    if not is_thinking(recipe.formats):
+        return [f"{format.name}: {format.opening}" for format in recipe.format_set]
+    with suppress(Unreachable):
+        return [f"{f.name}: begins with {f.prefill!r}" for f in recipe_formats(recipe)]
+    return ["no_think and think, as the model's chat template spells them"]
+
+
 def _describe_data(selection: Selection) -> Iterator[str]:
     yield (
         f"{len(selection.ready) + len(selection.to_write):,} SFT, {len(selection.rl):,} RL and "
         f"{len(selection.test):,} held-out questions"
         + (", from the sources in reach" if selection.unreachable else "")
     )
+    if unlabelled := sum(not problem.answer for problem in selection.rl + selection.test):
+        yield f"{unlabelled:,} have no gold, and get one reply each from the starting model"
     job = selection.job.data
     for source in (*job.questions, *job.sft, *job.rl, *job.exclude):
         with suppress(Unreachable):

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from arm.config.formats import format_set, keys_of
+from arm.config.formats import format_set, is_thinking, keys_of
 from arm.config.recipe import Recipe
 from arm.method.formats import PAPER
 from arm.models.hardware import is_main_rank
-from arm.models.saved import formats_in_reach
+from arm.models.saved import files_of, saved_formats
 from arm.run import launcher
 from arm.run.preflight import check
 from arm.run.records import Records
@@ -68,10 +68,11 @@ def settled(recipe: Recipe) -> Recipe:
 
 def _with_formats(recipe: Recipe) -> Recipe:
     """Without SFT, they are those that the model has learnt."""
-    model, evaluation = recipe.model, recipe.eval
-    saved = None
+    model, evaluation, saved = recipe.model, recipe.eval, None
+    if is_thinking(recipe.formats):  # each stage reads their spelling off the model
+        return recipe
     if not recipe.sft and isinstance(model, str) and (recipe.grpo or evaluation):
-        saved = formats_in_reach(model, None if recipe.grpo else evaluation)
+        saved = saved_formats(files_of(model, None if recipe.grpo else evaluation))
     formats = format_set(recipe.formats, saved)
     is_default = formats == PAPER == (saved or PAPER) and not any(f.prompt for f in formats)
     if evaluation and tuple(evaluation.voters) == formats.names[:-1]:  # release 1 spelt them out

@@ -3,17 +3,19 @@
 A stage's own code is imported only as it starts, since most of them bring a heavy library.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from arm.config.recipe import Recipe, Source, Training
+from arm.config.recipe import Generation, Recipe, Source, Training
 from arm.data.job import DataJob
+from arm.errors import UserError
 from arm.method.objectives import BUNDLED_OBJECTIVES
-from arm.store.files import file_digest
-from arm.store.fingerprints import code_digests, given_keys, model_digest
+from arm.models.saved import recipe_formats
+from arm.store.files import file_digest, read_json
+from arm.store.fingerprints import code_digests, given_keys, model_digest, without_incidentals
 from arm.store.ownership import DATA_FILES, EVALUATION_FILES, MODEL_FILES, TRAINING_FILES
 from arm.store.run_folder import RunFolder, TrainingFolder
 from arm.tasks import evaluation_sources, held_out_grader, recipe_sources
@@ -54,7 +56,22 @@ def data_job(recipe: Recipe) -> DataJob:
         folder.teacher_replies,
         recipe.judge,
         folder.verdicts,
+        _reference(recipe),
     )
+
+
+def _reference(recipe: Recipe) -> tuple[str, Generation] | None:
+    """The starting model, run as the evaluation will run the final one, if golds are missing."""
+    sources = recipe_sources(recipe, recipe.data.training_sources, "train")
+    if not any(source.unlabelled for source in sources):
+        return None
+    if recipe.needs_rationales or not isinstance(recipe.model, str):
+        raise UserError(
+            "Unlabelled questions need a model that has its formats already: set "
+            "`formats: thinking`, or `sft: null` with a trained model."
+        )
+    keys = (recipe.eval or Generation()).model_dump(include=set(Generation.model_fields))
+    return recipe.model, Generation(**keys | {"formats": recipe.formats, "seed": 0})
 
 
 def _prepare_settings(recipe: Recipe) -> dict[str, Any]:
@@ -64,6 +81,10 @@ def _prepare_settings(recipe: Recipe) -> dict[str, Any]:
     settings = given_keys(recipe, "data", "formats", "system_prompt", "kind", "judge", "data_dir")
     for teacher in settings.get("data", {}).get("teachers", {}).values():
         teacher.pop("base_url", None)  # the same teacher, wherever it is served
+    if reference := _reference(recipe):
+        model, generation = reference
+        given = without_incidentals(generation.model_dump(mode="json", exclude_defaults=True))
+        settings["the reference"] = [model, model_digest(model), given]
     sources = recipe_sources(recipe, data.training_sources, "train")
     return settings | {
         "sources": source_digests(sources + recipe_sources(recipe, data.exclude, "test")),
@@ -125,12 +146,27 @@ def _eval(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
 
     measure = partial(evaluate, overwrite=True, verdicts=folder.verdicts)
     if recipe.sft and recipe.grpo and settings.sft_modes:
-        before = settings.model_copy(update={"modes": settings.sft_modes, "token_budget": []})
+        before = settings.model_copy(
+            update={"modes": settings.sft_modes, "token_budget": [], "max_loss": None}
+        )
         measure(str(folder.sft.model), before, folder.sft_evaluation)
     trained = _trained(recipe, folder)
     model = trained[-1].model if trained else recipe.model
-    measure(str(model), settings, folder.evaluation, curves=folder.grpo.metrics)
+    notes = list(_notes(recipe, folder))
+    measure(str(model), settings, folder.evaluation, curves=folder.grpo.metrics, notes=notes)
     return {}
+
+
+def _notes(recipe: Recipe, folder: RunFolder) -> Iterator[str]:
+    """What the evaluation's verdict needs to say of the stages before it."""
+    if _reference(recipe) and recipe.data.questions:
+        yield (
+            "The held-out questions had no golds, so the starting model's answers in its dearest "
+            "format stand in. There, 'right' means agreement with them, which is not accuracy."
+        )
+    if recipe.grpo and (drift := read_json(folder.grpo.root / "stage.json").get("drift")):
+        listed = " and ".join(f"{nats:.2g} in {name}" for name, nats in drift.items())
+        yield f"Beyond its choice, the model's text has drifted by (KL, in nats a token) {listed}."
 
 
 def _adapter(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
@@ -196,10 +232,10 @@ def _training_job(
     recipe: Recipe, settings: Training | None, start: str | dict[str, Any], folder: TrainingFolder
 ) -> TrainingJob:
     assert settings is not None
-    run, card = RunFolder(recipe.output_dir), model_card(recipe, settings.stage)
-    formats, judge = recipe.format_set, recipe.judge
+    formats = recipe_formats(recipe)
+    run, card = RunFolder(recipe.output_dir), model_card(recipe, settings.stage, formats)
     return TrainingJob(
-        settings, start, formats, recipe.seed, run.data, folder, card, judge, run.verdicts
+        settings, start, formats, recipe.seed, run.data, folder, card, recipe.judge, run.verdicts
     )
 
 

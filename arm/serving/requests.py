@@ -92,6 +92,8 @@ class ChatRequest(BaseModel):
     reasoning_effort: str | None = None
     mode: str | None = None
     token_budget: PositiveInt | None = None
+    max_thinking_tokens: PositiveInt | None = None
+    chat_template_kwargs: dict[str, bool] | None = None
 
     @property
     def conversation(self) -> Messages:
@@ -110,6 +112,15 @@ class ChatRequest(BaseModel):
         return list(filter(None, self.stop if isinstance(self.stop, list) else [self.stop]))
 
     def named_mode(self, formats: FormatSet) -> str | None:
+        switches = self.chat_template_kwargs or {}
+        if others := switches.keys() - formats.template_kwargs.keys():
+            raise APIError(
+                400, f"This model has no switch '{min(others)}'.", "chat_template_kwargs"
+            )
+        if self.max_thinking_tokens and formats.marks_answers:
+            raise APIError(400, "This model has no thinking block to cap.", "max_thinking_tokens")
+        if self.mode is None and not all(switches.values()):
+            return formats.names[0]
         if self.mode is None:
             effort = self.reasoning_effort
             return formats.at_effort(EFFORTS[effort]).name if effort else None
@@ -121,7 +132,7 @@ class ChatRequest(BaseModel):
 
     @property
     def sampling(self) -> dict[str, Any]:
-        given = self.model_dump(include={"temperature", "top_p", "seed"})
+        given = self.model_dump(include={"temperature", "top_p", "seed", "max_thinking_tokens"})
         given["max_tokens"] = self.max_completion_tokens or self.max_tokens
         given["more_sampling"] = {
             name: value

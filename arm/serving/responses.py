@@ -19,7 +19,7 @@ class ChatResponse:
             "model": model,
         }
         self._mode, self._formats, self._stops = mode, formats, stops
-        self._reasoning_sent = 0
+        self._reasoning_sent = self._content_sent = 0
 
     def whole(self, reply: Reply, answer_tokens: int) -> Json:
         content, finish_reason = self._ending(reply)
@@ -35,18 +35,23 @@ class ChatResponse:
     def first_event(self) -> str:
         return self._chunk({"role": "assistant", "content": ""})
 
-    def progress_event(self, completion_so_far: str) -> str:
-        """Reasoning streams as it comes. The answer waits until its layout is known to be valid."""
-        new = self._formats.settled_reasoning(completion_so_far)[self._reasoning_sent :]
-        self._reasoning_sent += len(new)
-        return self._chunk(_reasoning(new)) if new else ""
+    def progress_event(self, so_far: str) -> str:
+        """What is settled of the completion, and has not been sent."""
+        thought = self._formats.settled_reasoning(so_far)[self._reasoning_sent :]
+        content = self._formats.settled_answer(so_far)
+        unsure = max(map(len, self._stops), default=0)  # the end may yet become a stop sequence
+        said = self._before_stops(content)[: max(0, len(content) - unsure)][self._content_sent :]
+        self._reasoning_sent += len(thought)
+        self._content_sent += len(said)
+        events = [self._chunk(_reasoning(thought))] if thought else []
+        return "".join(events + ([self._chunk({"content": said})] if said else []))
 
     def last_events(self, reply: Reply, answer_tokens: int, include_usage: bool) -> str:
         rest = (reply.reasoning or "")[self._reasoning_sent :]
         events = [self._chunk(_reasoning(rest))] if rest else []
         content, finish_reason = self._ending(reply)
         events += [
-            self._chunk({"content": content}),
+            self._chunk({"content": content[self._content_sent :]}),
             self._chunk({}, finish_reason, **self._about(reply)),
         ]
         if include_usage:
@@ -54,14 +59,16 @@ class ChatResponse:
         return "".join(events) + "data: [DONE]\n\n"
 
     def _ending(self, reply: Reply) -> tuple[str, str]:
-        """The content, and why it ends. A reply with no answer to trust is returned as it is.
+        """The content, and why it ends. A broken layout of tags is returned as it is.
 
         A stop sequence cuts the content alone: in the reasoning, it would cost the answer.
         """
-        content = reply.answer or reply.completion
-        if stops := [content.index(stop) for stop in self._stops if stop in content]:
-            return content[: min(stops)], "stop"
-        return content, "length" if reply.truncated else "stop"
+        whole = reply.answer or (reply.completion if self._formats.marks_answers else "")
+        content = self._before_stops(whole)
+        return content, "length" if reply.truncated and content == whole else "stop"
+
+    def _before_stops(self, text: str) -> str:
+        return text[: min((text.index(stop) for stop in self._stops if stop in text), default=None)]
 
     def _about(self, reply: Reply) -> Json:
         drafts = [

@@ -18,14 +18,14 @@ from pydantic import Field, PositiveInt
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from arm.config.recipe import Generation
+from arm.config.recipe import Generation, Points, Source
 from arm.errors import UserError
+from arm.inference.calibrating import dial_setter
 from arm.inference.modes import Reply
 from arm.inference.reasoner import Reasoner
 from arm.models.backends.protocol import BackendError, RateLimited
 from arm.serving.requests import APIError, ChatRequest, read_request
 from arm.serving.responses import ChatResponse, event
-from arm.tasks.messages import Messages
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +39,13 @@ class ServerSettings(Generation):
     max_requests: PositiveInt = 256
     max_body_bytes: PositiveInt = 2**20
     token_budget: PositiveInt | None = None
+    max_loss: Points | None = None
 
 
-def serve(model: str, settings: ServerSettings, calibration: Sequence[Messages]) -> None:
+def serve(model: str, settings: ServerSettings, calibration: Sequence[Source]) -> None:
     if settings.token_budget and not calibration:
         raise UserError("--token_budget needs --calibration, a file of typical questions.")
+    set_dial = dial_setter(model, settings, calibration, settings.token_budget, settings.max_loss)
     try:  # before the model loads, which can take minutes
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
@@ -58,8 +60,7 @@ def serve(model: str, settings: ServerSettings, calibration: Sequence[Messages])
         defaults = {"retries": 1, "retry_rate_limits": False, "concurrency": settings.max_requests}
         generation["backend_options"] = defaults | settings.backend_options
     with listener, Reasoner(model, **generation) as reasoner:
-        if calibration:
-            reasoner.calibrate(calibration)
+        set_dial(reasoner)
         logger.info(
             "Serving %s at http://%s:%d/v1", model, settings.host, listener.getsockname()[1]
         )
@@ -103,7 +104,7 @@ def create_app(reasoner: Reasoner, settings: ServerSettings) -> FastAPI:
         chat = read_request(await _read_body(request, settings.max_body_bytes))
         if len(under_way) >= settings.max_requests:
             raise APIError(429, f"{settings.max_requests} requests are under way. Try again soon.")
-        exchange = _Exchange(reasoner, chat, settings.token_budget)
+        exchange = _Exchange(reasoner, chat, settings)
         under_way.add(exchange)
         exchange.reply.add_done_callback(lambda _: under_way.discard(exchange))
         return await exchange.respond(request)
@@ -114,7 +115,7 @@ def create_app(reasoner: Reasoner, settings: ServerSettings) -> FastAPI:
 class _Exchange:
     """One request, from its submission until it is answered or its client leaves."""
 
-    def __init__(self, reasoner: Reasoner, chat: ChatRequest, default_budget: int | None) -> None:
+    def __init__(self, reasoner: Reasoner, chat: ChatRequest, settings: ServerSettings) -> None:
         self.reasoner, self.chat = reasoner, chat
         mode = chat.named_mode(reasoner.formats)
         self.response = ChatResponse(
@@ -124,7 +125,8 @@ class _Exchange:
         future: Future[Reply] = reasoner.submit(
             chat.conversation,
             mode or "adaptive",
-            chat.token_budget or (None if mode else default_budget),
+            chat.token_budget or (None if mode else settings.token_budget),
+            max_loss=None if mode or chat.token_budget else settings.max_loss,
             on_text=self._on_text if chat.stream else None,
             **chat.sampling,
         )

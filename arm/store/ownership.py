@@ -11,6 +11,7 @@ EVALUATION_FILES = (
     "report.html",
     "samples.jsonl",
     "derived.jsonl",
+    "calibration.json",
     "settings.json",
 )
 MODEL_FILES = (
@@ -21,6 +22,7 @@ MODEL_FILES = (
         "config.json",
         "generation_config.json",
         "arm_formats.json",
+        "arm_calibration.json",
         "training_args.bin",
         "README.md",
     ),
@@ -30,7 +32,7 @@ MODEL_FILES = (
     *("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"),
 )
 TRAINING_FILES = (
-    *("metrics.jsonl", "labels.jsonl"),
+    *("metrics.jsonl", "labels.jsonl", "drift.jsonl"),
     *(f"checkpoints/{name}" for name in ("checkpoint-*", "completions", "runs", "README.md")),
     *(f"{folder}/{name}" for folder in ("model", "initial", "adapter") for name in MODEL_FILES),
 )

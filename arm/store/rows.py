@@ -41,6 +41,7 @@ class Ungraded(Draft):
     mode: str
     token_budget: int | None
     prompt_digest: NotRequired[str]  # where the row has more than its question
+    prompt_tokens: NotRequired[int]
     sample: NotRequired[int]  # which of the k, from 0
     drafts: NotRequired[list[Draft]]
     tokens_paper_rule: NotRequired[int | None]

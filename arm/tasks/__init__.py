@@ -16,7 +16,7 @@ from arm.errors import UserError, unknown
 from arm.grading import KINDS, comparison
 from arm.store.files import digest
 from arm.tasks import chains, word_problems
-from arm.tasks.columns import described, has_columns
+from arm.tasks.columns import described, find_columns, gold_role, has_columns
 from arm.tasks.messages import Messages
 from arm.tasks.problem import NoAnswer, Problem, is_a_column_of_numbers, read_problem, read_prompt
 from arm.tasks.rows import IsHeader, Located, Row, is_data_file, read_file, read_hub
@@ -52,6 +52,8 @@ def resolve(
 
 def recipe_sources(recipe: Recipe, sources: list[Source], split: str) -> list[Source]:
     defaults = recipe.model_dump(include={"kind", "system_prompt"}, exclude_none=True)
+    if recipe.data.unlabelled and split == "train":
+        defaults["unlabelled"] = True
     return resolve(sources, split, recipe.data_dir, **defaults)
 
 
@@ -82,6 +84,15 @@ def problems(source: Source, left_out: Counter[str] | None = None) -> Iterator[P
         return read_problem(row, source, number, pads_numbers)
 
     return _answered(rows, read, left_out) if source.skip_unanswered else convert(rows, read)
+
+
+def golds_if_any(source: Source) -> Source:
+    """The source, as unlabelled if none of its first thousand rows has a column of golds."""
+    if source.layout or source.unlabelled:
+        return source
+    unlabelled, role = source.model_copy(update={"unlabelled": True}), gold_role(source.columns)
+    rows = islice(_rows_with_golds(unlabelled), 1000)
+    return source if any(find_columns(role, source.columns, row) for _, row in rows) else unlabelled
 
 
 def describe_columns(source: Source) -> Iterator[str]:
@@ -148,7 +159,9 @@ def local_files(source: Source) -> list[str]:
 
 
 def _rows_with_golds(source: Source) -> Iterator[Located]:
-    return read_rows(source, lambda names: has_columns(source.columns, names))
+    return read_rows(
+        source, lambda names: has_columns(source.columns, names, not source.unlabelled)
+    )
 
 
 def _answered(

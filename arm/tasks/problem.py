@@ -37,7 +37,7 @@ class Problem:
     id: str
     task: str
     prompt: Messages
-    answer: str
+    answer: str  # empty, as `kind` may be, if its source is unlabelled
     kind: str
     difficulty: str | None = None
     rationale: str | None = None
@@ -120,8 +120,8 @@ def read_problem(
     own, columns = own_prompt(row, source.columns), source.columns
     prompt, question = as_messages(own, source.system_prompt), question_text(own)
     listed = cells("options", columns, row)
-    gold, rationale = read_gold(row, source)
-    if options := read_options(listed):
+    gold, rationale = ("", None) if source.unlabelled else read_gold(row, source)
+    if gold and (options := read_options(listed)):
         gold = labelled(gold, listed) or gold_letter(gold, options, is_index=bool(columns.index))
     kind, from_table = source.kind or read_kind(row), source.path.lower().endswith((".csv", ".tsv"))
     if from_table and not kind and _DECIMAL_COMMA.fullmatch(gold):
@@ -136,7 +136,7 @@ def read_problem(
         task=source.name or source.path,
         prompt=prompt,
         answer=gold,
-        kind=kind or infer_kind(gold, question),
+        kind=kind or (gold and infer_kind(gold, question)),
         difficulty=source.difficulty or cell_text(row.get("difficulty")) or None,
         rationale=text_of("rationale", columns, row) or rationale,
         has_the_sources_system=len(prompt) > len(own),

@@ -1,6 +1,7 @@
 """The card that is saved with a trained model."""
 
 from arm.config.recipe import Recipe
+from arm.method.formats import FormatSet
 
 _CARD = """\
 ---
@@ -15,10 +16,7 @@ Trained with ARM from {origin}, by {method}, with seed {seed}. The method is fro
 "ARM: Adaptive Reasoning Model" (Wu et al., 2025, arXiv:2505.20258).
 
 Prompt it with its chat template and a bare question. {system_prompt}
-It chooses a format, and ends with an answer block. To choose for it, start its reply with one of
-these tags and a newline:
-
-{tags}
+{usage}
 
 ```python
 import arm
@@ -31,8 +29,8 @@ The run folder holds the recipe, the data card and the evaluation.
 """
 
 
-def model_card(recipe: Recipe, stage: str) -> str:
-    steps = [f"SFT on {len(recipe.format_set)} formats"] if recipe.sft else []
+def model_card(recipe: Recipe, stage: str, formats: FormatSet) -> str:
+    steps = [f"SFT on {len(formats)} formats"] if recipe.sft else []
     steps += (
         [f"RL with the `{recipe.grpo.objective}` objective"]
         if recipe.grpo and stage == "grpo"
@@ -45,5 +43,17 @@ def model_card(recipe: Recipe, stage: str) -> str:
         system_prompt=f"Its system prompt was {recipe.system_prompt!r}."
         if recipe.system_prompt
         else "",
-        tags="\n".join(f"- {format.name}: `{format.opening}`" for format in recipe.format_set),
+        usage=_usage(formats),
     )
+
+
+def _usage(formats: FormatSet) -> str:
+    if formats.marks_answers:
+        return (
+            "It chooses a format, and ends with an answer block. To choose for it, start its reply "
+            "with one of\nthese tags and a newline:\n\n"
+        ) + "\n".join(f"- {format.name}: `{format.opening}`" for format in formats)
+    usage = "Its template is unchanged. It decides for itself whether to think"
+    for switch in formats.template_kwargs:
+        usage += f" when `{switch}` is true, and never thinks when it is false"
+    return usage + "."

@@ -16,6 +16,7 @@ from arm.method.objectives import forced_formats, load_objective
 from arm.models import families
 from arm.models.backends import vllm_is_usable
 from arm.models.chat import Renderer
+from arm.models.saved import recipe_formats
 from arm.training.adapter import check_stackable
 from arm.training.config import build_config, check_keys, lora_config, trl_keys
 
@@ -76,7 +77,7 @@ def check_model(recipe: Recipe) -> None:
         return
     families.check_trainable(config)
     with suppress(Unreachable):
-        Renderer.load(recipe.model).adapt_for_training(recipe.format_set)
+        Renderer.load(recipe.model).adapt_for_training(recipe_formats(recipe))
     if recipe.adapter:
         check_stackable(recipe.trainings, config)
     backend = recipe.eval.backend if recipe.eval and not recipe.eval.base_url else None

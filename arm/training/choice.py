@@ -19,6 +19,7 @@ from arm.method.formats import FormatSet
 from arm.method.objectives.base import Group, cosine_decay
 from arm.models.chat import Renderer
 from arm.training.labels import Label, Labels
+from arm.training.openings import openings_of
 
 EXPLORATION = 0.1  # the pull towards an even choice, at the first update
 TAG_MASS = 0.1  # keeps probability from leaking to first tokens that open no format
@@ -70,7 +71,7 @@ class _Replay:
 class Choice(TrainerCallback):
     def __init__(self, formats: FormatSet, renderer: Renderer, replays: int, decays: bool) -> None:
         self.formats, self.renderer, self.replays, self.decays = formats, renderer, replays, decays
-        self.openings = [renderer.encode(format.prefill) for format in formats]
+        self.openings = openings_of(formats, renderer)
         self.labels = Labels()
         self._drawn: list[_Replay] = []
 
@@ -87,7 +88,9 @@ class Choice(TrainerCallback):
         texts, size = gather_object(texts), len(groups[0].rollouts)
         for start, group, worth in zip(range(0, len(texts), size), groups, utilities, strict=True):
             if worth:
-                self.labels.add(prompts[start], group, worth, texts[start : start + size])
+                # A model's own formats are not rehearsed: that would change how it writes.
+                kept = texts[start : start + size] if self.formats.marks_answers else []
+                self.labels.add(prompts[start], group, worth, kept)
 
     def loss(self, score: Score, args: Any, state: Any, micro_step: int) -> torch.Tensor:
         """This micro-batch's part. Summed over an update and averaged over ranks, it is whole."""
@@ -130,13 +133,13 @@ class Choice(TrainerCallback):
         rows = [
             (replay.prompt, opening + text)
             for replay in replays
-            for opening, text in zip(self.openings, replay.texts, strict=True)
+            for opening, text in zip(self.openings.ids, replay.texts, strict=True)
         ]
         logps_qft = score(*map(list, zip(*rows, strict=True))).unflatten(0, (len(replays), -1))
-        lengths_f1 = logps_qft.new_tensor([[len(opening)] for opening in self.openings])
+        lengths_f1 = logps_qft.new_tensor([[len(opening)] for opening in self.openings.ids])
         in_opening_ft = torch.arange(logps_qft.shape[2], device=logps_qft.device) < lengths_f1
         objective_q = choice_objective(
-            (logps_qft * in_opening_ft).sum(dim=2),
+            self.openings.logprobs(logps_qft * in_opening_ft),
             logps_qft.new_tensor([replay.utilities for replay in replays]),
             cosine_decay(self.decays * state.global_step / state.max_steps),
         )

@@ -17,7 +17,7 @@ from transformers.integrations.deepspeed import (
     is_deepspeed_zero3_enabled,
     unset_hf_deepspeed_config,
 )
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+from transformers.utils import GENERATION_CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
 from arm.errors import UserError
 from arm.models.chat import Renderer
@@ -65,6 +65,9 @@ def export(trainer: Any, renderer: Renderer, start: str, job: TrainingJob) -> No
             eos_token_id=renderer.stop_ids, pad_token_id=renderer.tokenizer.pad_token_id
         )
         stopping.save_pretrained(folder)
+        own = model_file(start, GENERATION_CONFIG_NAME)
+        if own and not job.formats.marks_answers:  # a thinking model stays as its makers set it
+            shutil.copyfile(own, folder / GENERATION_CONFIG_NAME)
         write_text(folder / "README.md", job.card)
     trainer.accelerator.wait_for_everyone()
 

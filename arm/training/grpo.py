@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+from itertools import chain, islice
 from typing import Any
 
 from datasets import Dataset
@@ -17,6 +18,7 @@ from arm.models.decoding import context_length
 from arm.store.files import read_jsonl
 from arm.store.rows import QuestionRow
 from arm.training.config import build_config, lora_config, trl_keys
+from arm.training.drift import MOST_QUESTIONS, Drift
 from arm.training.export import export
 from arm.training.job import TrainingJob
 from arm.training.resumable import fit, stored_state
@@ -70,12 +72,21 @@ def train_grpo(job: TrainingJob) -> dict[str, Any]:
     validator = settings.validation and Validator(trainer, held_out, settings.validation)
     if validator:
         trainer.add_callback(validator)
+    drift = None
+    if not job.formats.marks_answers:
+        tests = (
+            r for r in read_jsonl(job.data.test) if len(trainer.prompt_ids(r["prompt"])) <= longest
+        )
+        count = min(MOST_QUESTIONS, questions_per_step(config))
+        probed = list(islice(chain(tests, held_out, kept), count))  # unseen ones, if there are any
+        trainer.add_callback(drift := Drift(trainer, probed, job.folder.root / "drift.jsonl"))
     fit(trainer, job.folder.metrics, spare=validator.candidates if validator else set)
     if trainer.choice.labels and config.should_save:
         trainer.choice.labels.save(job.folder.root)
+    summary: dict[str, Any] = {"drift": drift.measure()} if drift else {}
     export(trainer, renderer, start, job)
     warn_if_invalid(trainer.last_replies, job.formats, "rollouts of the last step")
-    return {
+    return summary | {
         "questions": len(kept),
         "dropped_too_long": len(rows) - len(fitting),
         "rollouts": engine,

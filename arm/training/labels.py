@@ -55,7 +55,7 @@ class Labels:
                 count = label.groups[format] = label.groups.get(format, 0) + 1
                 mean = label.utilities.get(format, 0.0)
                 label.utilities[format] = mean + (utility - mean) / count
-        for rollout, text in zip(group.rollouts, texts, strict=True):
+        for rollout, text in zip(group.rollouts, texts, strict=False):
             name = rollout.format
             if name and rollout.valid and rollout.reward >= label.rewards.get(name, 0):
                 label.replies[name], label.rewards[name] = text, rollout.reward

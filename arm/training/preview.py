@@ -10,6 +10,7 @@ from transformers import AutoConfig
 from arm.config.recipe import Recipe
 from arm.models.chat import Renderer
 from arm.models.decoding import context_length
+from arm.models.saved import recipe_formats
 from arm.store.rows import QuestionRow, RationaleRow
 from arm.training.checks import as_one_process
 from arm.training.config import trl_keys
@@ -37,12 +38,13 @@ def describe_model(
     else:
         renderer = new_renderer(sft_rows)
         model_config = new_config(recipe.model, renderer)
-    renderer.adapt_for_training(recipe.format_set)
+    formats = recipe_formats(recipe)
+    renderer.adapt_for_training(formats)
     context = context_length(model_config)
     stops = renderer.tokenizer.convert_ids_to_tokens(renderer.stop_ids)
     lines = [f"context of {context} tokens; stop tokens {stops}"]
     for prompt in ([row["prompt"] for row in sft_rows] or [row["prompt"] for row in rl_rows])[:1]:
-        lines.append(f"sample prompt: {renderer.prompt_text(prompt)!r}")
+        lines.append(f"sample prompt: {renderer.prompt_text(prompt, **formats.template_kwargs)!r}")
     if recipe.sft and sft_rows:
         lines.append(f"sample completion: {sft_rows[0]['completion'][0]['content'] + stops[0]!r}")
         limit = length_limit(trl_keys(recipe.sft, recipe.seed)["max_length"], model_config)

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 
-from arm.grading import Attempt, Verdict, grade_all
+from arm.grading import Attempt, Verdict, grade_all, infer_kind
 from arm.inference.judge import Judge
-from arm.method.answers import answer_of
+from arm.method.answers import answer_of, prediction_in
 from arm.method.formats import PAPER, FormatSet
 from arm.method.objectives.base import Rollout
 from arm.models.hardware import is_main_rank
@@ -19,24 +19,31 @@ from arm.tasks.messages import question_text
 
 
 def correctness_reward(
-    run_code: bool = False, formats: FormatSet = PAPER, judge: Judge | None = None
+    run_code: bool = False,
+    formats: FormatSet = PAPER,
+    judge: Judge | None = None,
+    decode: Callable[[list[int]], str] | None = None,
 ) -> Callable[..., list[float]]:
     """A TRL reward function: 1 if the answer is right, 0 if not, and NaN if it is unscored."""
 
     def attempt(prompt: Any, completion: Any, gold: str, kind: str | None) -> Attempt:
         text = completion if isinstance(completion, str) else completion[0]["content"]
-        return Attempt(answer_of(text, formats, run_code), gold, kind, str(question_text(prompt)))
+        question, answer = str(question_text(prompt)), answer_of(text, formats, run_code)
+        kind = kind or infer_kind(str(gold), question)
+        return Attempt(prediction_in(answer, formats, kind, question), gold, kind, question)
 
     def correctness(
         prompts: list[Any],
         completions: list[Any],
         answer: list[str],
         kind: Sequence[str | None] = (),
+        completion_ids: Sequence[list[int]] = (),
         log_metric: Callable[[str, float], None] | None = None,
         **_: Any,
     ) -> list[float]:
+        texts = list(map(decode, completion_ids)) if decode else completions
         with ThreadPoolExecutor() as pool:  # the sandbox works in other processes
-            attempts = list(pool.map(attempt, prompts, completions, answer, kind or repeat(None)))
+            attempts = list(pool.map(attempt, prompts, texts, answer, kind or repeat(None)))
         verdicts = (
             _judged_on_one_rank(attempts, judge) if judge else Judge(None).grade_all(attempts)
         )

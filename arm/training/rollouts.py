@@ -18,6 +18,7 @@ from trl.models.utils import disable_gradient_checkpointing
 
 from arm.errors import UserError
 from arm.models import decoding
+from arm.training.openings import ANY_OTHER, ThinkingOpenings
 
 Ids = list[list[int]]
 # What TRL expects of a turn: completions, their log-probabilities under vLLM, and top-k sets.
@@ -49,6 +50,26 @@ def decode(trainer: Any, prompts: Ids, num_generations: int) -> Turn:
     limits = [min(args.max_completion_length or context, context - len(ids)) for ids in prompts]
     with _whole_model(trainer) as model:
         return decoding.sample(model, prompts, limits, trainer.eos_token_ids, choose), None, None
+
+
+def drawn_where_open(trainer: Any, prompts: Ids, tags: Ids) -> Ids:
+    """Each ANY_OTHER becomes a token of the policy's own, short of skipping its thinking."""
+    openings = trainer.choice.openings
+    if not (isinstance(openings, ThinkingOpenings) and openings.fork.is_open):
+        return tags
+    if not _can_run_alone(trainer):
+        raise UserError("To force this model to think, a rank must be able to gather its weights.")
+
+    def choose(logits: torch.Tensor) -> torch.Tensor:
+        logits[:, [openings.fork.no_think, *trainer.eos_token_ids]] = -torch.inf
+        return torch.multinomial((logits / trainer.args.temperature).softmax(dim=-1), 1)[:, 0]
+
+    begun = [prompt + openings.ids[-1] for prompt in prompts]
+    with _whole_model(trainer) as model:
+        drawn = decoding.sample(model, begun, [1] * len(begun), (), choose)
+    return [
+        tag[:-1] + own if ANY_OTHER in tag else tag for tag, own in zip(tags, drawn, strict=True)
+    ]
 
 
 def prefilled(generate: Callable[..., Turn], prompts: Ids, tags: Ids) -> Turn:
@@ -92,6 +113,16 @@ def tag_logprobs(trainer: Any, prompts: Ids, tags: Ids) -> list[float]:
         logps = continuation_logps(trainer, model, prompts, once, args.per_device_train_batch_size)
     totals = logps.sum(dim=1).tolist()
     return [totals[scored_in[row]] for row in rows]
+
+
+@contextmanager
+def aside(trainer: Any) -> Iterator[None]:
+    """For a look at the model, after which training draws the numbers that it would have drawn."""
+    device = trainer.args.device
+    trainer.model.eval()
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        yield
+    trainer.model.train()
 
 
 def _can_run_alone(trainer: Any) -> bool:

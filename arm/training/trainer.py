@@ -18,18 +18,18 @@ from transformers import set_seed
 from transformers.trainer_utils import get_last_checkpoint
 from trl import GRPOTrainer
 
-from arm.config.formats import format_set
 from arm.config.judge import JudgeSettings
 from arm.config.recipe import Answering, ObjectiveSettings
 from arm.config.settings import validated
 from arm.grading import JUDGE, KINDS
 from arm.inference.judge import Judge
+from arm.method.answers import whole_answer
 from arm.method.formats import FormatSet
 from arm.method.objectives import credit, forced_formats, load_objective
 from arm.method.objectives.base import Group, Objective, Rollout, cosine_decay
 from arm.models.chat import Renderer
-from arm.models.saved import save_formats, saved_formats
-from arm.tasks.messages import question_text
+from arm.models.saved import model_formats, save_formats
+from arm.tasks.messages import Messages, question_text
 from arm.training import micro_batches, padding, ranks, rollouts, sharing, skipping
 from arm.training.choice import Choice, allow_two_passes, without_openings
 from arm.training.health import Health
@@ -74,22 +74,23 @@ class AdaGRPOTrainer(GRPOTrainer):
         if not isinstance(formats, FormatSet):
             source = model if isinstance(model, str) else model.name_or_path
             wanted = validated(Answering, {"formats": formats}).formats
-            formats = format_set(wanted, saved_formats(source) if source else None)
+            formats = model_formats(wanted, source or None)
         self.objective, self.formats = objective, formats
         if isinstance(judge, dict):  # a recipe's `judge` keys
             judge = Judge(validated(JudgeSettings, judge))
-        self._grade = correctness_reward(run_code, formats, judge)
+        self._grade = correctness_reward(run_code, formats, judge, self._gradable)
         self._has_own_reward = bool(reward_funcs)
         super().__init__(model, reward_funcs or self._grade, *arguments, **keywords)
 
         ranks.leave_at_exit()
         self.renderer = Renderer(self._tokenizer, self.eos_token_ids)
         self.renderer.adapt_for_training(formats)
-        self._group_tags = [
-            self.renderer.encode(format.prefill) if format else []
-            for format in forced_formats(objective, formats, self.num_generations)
-        ]
+        self.chat_template_kwargs: dict[str, Any] = (
+            formats.template_kwargs | self.chat_template_kwargs
+        )
         self.choice = Choice(formats, self.renderer, objective.replays, decay)
+        forced = forced_formats(objective, formats, self.num_generations)
+        self._group_tags = list(map(self.choice.openings.forcing, forced))
         self.add_callback(self.choice)
         if objective.trains_choice and self.args.world_size > 1:
             allow_two_passes(self.args)
@@ -132,6 +133,14 @@ class AdaGRPOTrainer(GRPOTrainer):
         ]
         return int(max(logged, default=0)) + self._unlogged_tokens
 
+    def prompt_ids(self, messages: Messages) -> list[int]:
+        return self.renderer.prompt_ids(messages, **self.chat_template_kwargs)
+
+    def forced_replies(self, prompts: rollouts.Ids, tags: rollouts.Ids) -> rollouts.Ids:
+        """Outside of training. All ranks call it."""
+        tags = rollouts.drawn_where_open(self, prompts, tags)
+        return rollouts.prefilled(self._sampler(None, {}), prompts, tags)[0]
+
     def answer(self, rows: Sequence[Any]) -> list[Rollout]:
         """One graded reply to each row, in a format of the model's choice. All ranks call it."""
         world, size = self.args.world_size, self.args.generation_batch_size
@@ -140,10 +149,10 @@ class AdaGRPOTrainer(GRPOTrainer):
             chunk = rows[start : start + size]
             each = math.ceil(len(chunk) / world)  # ranks need equal shares, so rows may repeat
             mine = [chunk[(self.args.process_index * each + i) % len(chunk)] for i in range(each)]
-            prompts = [self.renderer.prompt_ids(row["prompt"]) for row in mine]
+            prompts = [self.prompt_ids(row["prompt"]) for row in mine]
             replies, *_ = self._sampler(None, {})(prompts, num_generations=1)
             texts = self._decoded(replies)
-            read = self._read(replies, texts, self._correct(mine, texts))
+            read = self._read(replies, texts, self._correct(mine, replies))
             found += gather_object(read)[: len(chunk)]
         return found
 
@@ -175,12 +184,15 @@ class AdaGRPOTrainer(GRPOTrainer):
         if not self._forcing:
             return generate(prompt_ids, num_generations=num_generations)
         tags = self._tags(len(prompt_ids))
-        logprobs = zip(tags, rollouts.tag_logprobs(self, prompt_ids, tags), strict=True)
+        score = partial(rollouts.tag_logprobs, self, prompt_ids)
+        logprobs = zip(tags, self.choice.openings.of_rows(score, tags), strict=True)
         self._tag_logprobs = [logprob if tag else None for tag, logprob in logprobs]
         self._awaits_credit = True
-        return rollouts.prefilled(generate, prompt_ids, tags)
+        return rollouts.prefilled(
+            generate, prompt_ids, rollouts.drawn_where_open(self, prompt_ids, tags)
+        )
 
-    def _correct(self, rows: Sequence[Any], texts: list[str]) -> list[float]:
+    def _correct(self, rows: Sequence[Any], replies: Any) -> list[float]:
         """By ARM's grader. Beside a user's own reward, `kind` may be a column of theirs."""
         if "answer" not in rows[0]:
             return [math.nan] * len(rows)
@@ -189,10 +201,15 @@ class AdaGRPOTrainer(GRPOTrainer):
         )
         if self._has_own_reward:
             kinds = [kind if kind in KINDS and kind != JUDGE else None for kind in kinds]
-        return self._grade(prompts, texts, golds, kinds)
+        return self._grade(prompts, replies, golds, kinds, completion_ids=replies)
 
     def _decoded(self, replies: Any) -> list[str]:
         return [self.renderer.decode(list(ids)) for ids in replies]
+
+    def _gradable(self, reply: list[int]) -> str:
+        """TRL's own text lacks special tokens, which may mark thinking, and any sign of a cut."""
+        text, truncated = self.renderer.decode(list(reply)), reply[-1] not in self.eos_token_ids
+        return whole_answer(text, truncated, self.formats) or ""
 
     def _read(self, replies: Any, texts: list[str], correct: list[float]) -> list[Rollout]:
         """This rank's rollouts, without their rewards."""
@@ -216,7 +233,7 @@ class AdaGRPOTrainer(GRPOTrainer):
         raw_bf = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
         texts, first = self._decoded(completion_ids_list), self.args.process_index * len(inputs)
         graded = raw_bf[first : first + len(inputs), 0].tolist()  # if the reward is our grader
-        correct = self._correct(inputs, texts) if self._has_own_reward else graded
+        correct = self._correct(inputs, completion_ids_list) if self._has_own_reward else graded
         mine = self._read(completion_ids_list, texts, correct)
         self._tag_logprobs = []
         self.last_replies = [(text, r.truncated) for text, r in zip(texts, mine, strict=True)]

@@ -8,7 +8,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import torch
 from transformers import TrainerCallback
 
 from arm.config.recipe import Validation
@@ -18,6 +17,7 @@ from arm.method.objectives.base import Rollout
 from arm.store.files import digest
 from arm.store.rows import QuestionRow
 from arm.training.reward import known_mean
+from arm.training.rollouts import aside
 
 logger = logging.getLogger(__name__)
 
@@ -94,15 +94,14 @@ class Validator(TrainerCallback):
 
     def _validate(self) -> None:
         trainer, by_level = self.trainer, defaultdict(list)
-        trainer.model.eval()
-        gpus = [trainer.args.device] if trainer.args.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus):  # training draws the numbers that it would have drawn
+        with aside(trainer):
             rollouts = trainer.answer(self.rows)
         for row, rollout in zip(self.rows, rollouts, strict=True):
             by_level[row["difficulty"] or row["task"]].append(rollout)
         parts = {"validation": rollouts}
         if len(by_level) > 1:
             parts |= {f"validation/{level}": found for level, found in by_level.items()}
+        trainer.model.eval()  # or the trainer would log its pending figures of training too
         trainer.log(
             {
                 f"{name}/{key}": value

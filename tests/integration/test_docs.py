@@ -19,7 +19,7 @@ from tests.fake_server import completion
 from tests.tiny import ARM, ROOT, TINY_RECIPE, jsonl, results_of, rows_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS_MORE_THAN_A_CPU = ("qwen2.5", "smollm2", "--base_url")
+NEEDS_MORE_THAN_A_CPU = ("qwen2.5", "qwen3", "smollm2", "--base_url")
 
 
 def steps(page):
@@ -30,7 +30,7 @@ def steps(page):
         if language == "python":
             yield ("file", name, code) if name else ("python", code)
         for line in code.splitlines():
-            if line.startswith("arm ") and not any(word in line for word in NEEDS_MORE_THAN_A_CPU):
+            if line.startswith("arm ") and not any(word in line.lower() for word in NEEDS_MORE_THAN_A_CPU):
                 yield "arm", shlex.split(line, comments=True)[1:]
 
 

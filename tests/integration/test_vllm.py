@@ -19,6 +19,7 @@ from arm.errors import UserError
 from arm.method.formats import Format
 from arm.tasks.messages import as_messages
 from tests.families import save_family
+from tests.thinker import questions
 from tests.tiny import ARM, QUESTIONS, ROOT, TINY_RECIPE, rows_of
 
 pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
@@ -207,3 +208,36 @@ def test_vllm_serve_with_a_template_that_adds_a_think_block(tmp_path):
         blind = arm.Reasoner(model, **remote, backend_options={"tokenizer": False})
         with pytest.raises(UserError, match="cannot force a format"):
             blind.answer(QUESTIONS[:4], "code")
+
+
+def test_stock_vllm_lets_a_thinking_model_decide(thinking_run):
+    model = str(thinking_run / "model")
+    vllm = [Path(sys.executable).with_name("vllm"), "serve", model, "--enforce-eager"]
+    vllm += ["--dtype", "float32", "--gpu-memory-utilization", 0.2, "--reasoning-parser", "qwen3"]
+    with serving(*vllm) as client:
+
+        def share_that_thinks(level, **body):
+            thought = 0
+            for row in (rows := questions(level, "test")[:20]):
+                asked = {"model": model, "messages": as_messages(row["question"]), "temperature": 0}
+                message = (
+                    client.chat.completions.create(**asked, extra_body=body).choices[0].message
+                )
+                assert body or message.content.strip() == f"The answer is {row['answer']}."
+                thought += bool((message.reasoning or "").strip())
+            return thought / len(rows)
+
+        assert share_that_thinks("easy") <= 0.2 and share_that_thinks("hard") >= 0.9
+        assert share_that_thinks("hard", chat_template_kwargs={"enable_thinking": False}) == 0
+        for tokenizer in (True, False):  # by token ids, and by the switch
+            options = {
+                "base_url": str(client.base_url),
+                "backend_options": {"tokenizer": tokenizer},
+            }
+            with arm.Reasoner(model, temperature=0, max_tokens=40, **options) as reasoner:
+                [reply] = reasoner.answer("Move ab 4", "think")
+                assert (reply.format, reply.answer) == ("think", "The answer is 7.")
+                assert reasoner.answer("Move ab 4", "no_think")[0].format == "no_think"
+                if tokenizer:
+                    dialled = reasoner.answer(["Say ab 4", "Move ab 4"], token_budget=18)
+                    assert [reply.format for reply in dialled] == ["no_think", "think"]

@@ -154,3 +154,24 @@ def test_events_are_the_same_wherever_a_stream_is_cut(texts, newline, size):
         return [event async for some in replies.events(pieces(), ended) for event in some]
 
     assert asyncio.run(read()) == texts
+
+
+def test_a_thinking_model_takes_effort_its_switch_and_a_cap(start, thinker):
+    client = start(arm.Reasoner(thinker, "transformers", formats="thinking", temperature=0))
+    off = {"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}
+    capped = {"extra_body": {"max_thinking_tokens": 8}}
+    for parameters, format in [
+        ({"reasoning_effort": "low"}, "no_think"),
+        ({"reasoning_effort": "medium"}, "think"),
+        (off, "no_think"),
+        (capped, "think"),
+        ({"stop": "is 7"}, "think"),
+    ]:
+        whole = ask(client, "Say ab 7", **parameters)
+        chunks, message = (
+            list(ask(client, "Say ab 7", stream=True, **parameters)),
+            whole.choices[0].message,
+        )
+        assert whole.arm["format"] == format and message.content.startswith("The answer ")
+        assert streamed(chunks, "content") == message.content
+        assert streamed(chunks, "reasoning") == (message.reasoning or "")

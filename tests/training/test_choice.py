@@ -124,7 +124,7 @@ def test_and_so_it_is_with_one_stored_reply_of_each_question(tiny_model, tmp_pat
     rehearsed = [
         (replay.prompt + opening, text)
         for replay in trainer.choice._drawn
-        for opening, text in zip(trainer.choice.openings, replay.texts, strict=True)
+        for opening, text in zip(trainer.choice.openings.ids, replay.texts, strict=True)
         if text
     ]
     assert len(rehearsed) == 3

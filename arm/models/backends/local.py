@@ -15,7 +15,6 @@ from arm.models import decoding, families, hardware
 from arm.models.backends.protocol import Completion, OnText, Request, tokens_to_generate
 from arm.models.backends.sampling import Row, choose
 from arm.models.chat import Renderer
-from arm.tasks.messages import Messages
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +45,7 @@ class TransformersBackend:
         self._model_thread = ThreadPoolExecutor(1)
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Completion:
-        prompt = self.renderer.prompt_ids(request.messages)
+        prompt = self.renderer.prompt_ids(request.messages, **request.template_kwargs)
         reply = self.renderer.encode(request.prefill)
         if room := tokens_to_generate(request, len(prompt), len(reply), self.context):
             rng = random.Random(request.seed)
@@ -57,12 +56,10 @@ class TransformersBackend:
             await job.finished  # cancelling this marks the job done, and the driver drops it
         return Completion.of(prompt, reply, self.renderer)
 
-    async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
-        prompt = self.renderer.prompt_ids(messages)
+    async def prefill_logprobs(self, request: Request, prefills: list[str]) -> list[float]:
+        prompt = self.renderer.prompt_ids(request.messages, **request.template_kwargs)
         endings = [self.renderer.encode(prefill) for prefill in prefills]
-        tokens_to_generate(
-            Request(messages, 0, 0), len(prompt), max(map(len, endings)), self.context
-        )
+        tokens_to_generate(request, len(prompt), max(map(len, endings)), self.context)
         return await asyncio.wrap_future(
             self._model_thread.submit(
                 decoding.continuation_logprobs, self.model, [prompt] * len(endings), endings

@@ -10,6 +10,7 @@ import logging
 from dataclasses import dataclass
 
 from arm.errors import UserError
+from arm.models.backends.protocol import Request
 from arm.models.backends.replies import Json
 from arm.models.backends.upstream import CHAT, COMPLETIONS, Upstream
 from arm.models.chat import Renderer
@@ -44,14 +45,17 @@ class ByTokens:
     renderer: Renderer
     template_kwargs: Json
 
-    async def prompt(self, messages: Messages, prefill: str) -> Prompt:
-        ids = self.renderer.prompt_ids(messages, **self.template_kwargs)
-        tag = self.renderer.encode(prefill)
-        body = {"prompt": ids + tag, "stop_token_ids": self.renderer.stop_ids}
+    async def prompt(self, request: Request) -> Prompt:
+        template_kwargs = self.template_kwargs | request.template_kwargs
+        ids = self.renderer.prompt_ids(request.messages, **template_kwargs)
+        tag = self.renderer.encode(request.prefill)
+        body: Json = {"prompt": ids + tag, "stop_token_ids": self.renderer.stop_ids}
+        if request.template_kwargs:  # a thinking block's markers may be special tokens
+            body |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
         return Prompt(COMPLETIONS, body, len(tag), len(ids))
 
-    async def length(self, messages: Messages) -> int:
-        return (await self.prompt(messages, "")).at_most
+    async def length(self, request: Request) -> int:
+        return (await self.prompt(request)).at_most
 
     async def count(self, text: str) -> int | None:
         return len(self.renderer.encode(text))
@@ -64,16 +68,28 @@ class ByMessages:
         self._verified = True
         self._checking = asyncio.Lock()
 
-    async def prompt(self, messages: Messages, prefill: str) -> Prompt:
+    async def prompt(self, request: Request) -> Prompt:
+        messages, prefill = request.messages, request.prefill
+        if prefill and request.template_kwargs:
+            raise UserError(
+                f"{self.upstream} has no /completions. To use the model's thinking switch instead, "
+                "pass --backend_options.tokenizer false."
+            )
         async with self._checking:
             if prefill not in self._prefilled:
                 self._prefilled[prefill] = await self._checked_length(prefill)
         at_most = len(str(messages).encode()) + _TEMPLATE_TOKENS
         body = _continued(messages, prefill)
+        if request.template_kwargs:
+            given = self.extra_body.get("chat_template_kwargs") or {}
+            body["chat_template_kwargs"] = given | request.template_kwargs
         return Prompt(CHAT, body, self._prefilled[prefill], at_most, self._verified)
 
-    async def length(self, messages: Messages) -> int:
-        return await self.upstream.count(messages=messages) or 0
+    async def length(self, request: Request) -> int:
+        switch = (
+            {"chat_template_kwargs": request.template_kwargs} if request.template_kwargs else {}
+        )
+        return await self.upstream.count(messages=request.messages, **switch) or 0
 
     async def count(self, text: str) -> int | None:
         return await self.upstream.count(prompt=text, add_special_tokens=False)

@@ -1,8 +1,9 @@
 """What every backend does. A backend batches the requests that are awaited at the same time."""
 
+import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Protocol, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
 
 from arm.errors import Unreachable, UserError
 from arm.models.chat import Renderer
@@ -20,7 +21,9 @@ class Request:
     seed: int | None = None
     prefill: str = ""
     openings: tuple[str, ...] = ()  # of all formats, by which a server's slips are recognised
-    more_sampling: dict[str, float] = field(default_factory=dict)  # top_k and so on, as in vLLM
+    more_sampling: dict[str, Any] = field(default_factory=dict)  # top_k and so on, as in vLLM
+    template_kwargs: dict[str, bool] = field(default_factory=dict)  # a thinking model's switch
+    max_thinking_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,18 @@ class Completion:
 
 
 class Backend(Protocol):
+    @property
+    def renderer(self) -> Renderer | None:
+        """None if a server renders the prompt."""
+
     async def generate(self, request: Request, on_text: OnText | None = None) -> Completion:
         """`on_text` is given the whole text so far, as it grows. Cancelling frees the work."""
 
-    async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
-        """How likely the reply is to start with each prefill, up to a shared constant."""
+    async def prefill_logprobs(self, request: Request, prefills: list[str]) -> list[float]:
+        """How likely the reply is to start with each prefill.
+
+        Without a `renderer`, that is known only up to a shared constant.
+        """
 
     async def count_tokens(self, text: str) -> int | None:
         """None if the backend cannot tell."""
@@ -75,3 +85,10 @@ def tokens_to_generate(request: Request, prompt: int, prefill: int, context: int
     if prompt + prefill >= context:
         raise Refused(f"The prompt has {prompt} tokens, but the model's context is {context}.")
     return max(0, min(request.max_tokens, context - prompt) - prefill)
+
+
+def reseeded(request: Request, *salt: object) -> Request:
+    """Another draw for each salt, if there is a seed at all."""
+    if request.seed is None:
+        return request
+    return replace(request, seed=zlib.crc32(ascii((request.seed, *salt)).encode()) >> 1)

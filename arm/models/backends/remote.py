@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,6 @@ from arm.models.backends.protocol import (
 from arm.models.backends.replies import Output
 from arm.models.backends.upstream import CHAT, NotFound, Upstream
 from arm.models.chat import Renderer
-from arm.tasks.messages import Messages
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -57,19 +57,24 @@ class OpenAIBackend:
         self._turns = asyncio.Semaphore(concurrency)
         self._token_counts: dict[str, int] = {}
 
+    @property
+    def renderer(self) -> Renderer | None:
+        return self._prompting.renderer if isinstance(self._prompting, ByTokens) else None
+
     async def generate(self, request: Request, on_text: OnText | None = None) -> Completion:
         async with self._turns:
             return await self._on_either_route(lambda: self._generate(request, on_text))
 
-    async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
+    async def prefill_logprobs(self, request: Request, prefills: list[str]) -> list[float]:
         async def logprob(prefill: str) -> float:
-            prompt = await self._prompting.prompt(messages, prefill)
+            prompt = await self._prompting.prompt(replace(request, prefill=prefill))
             body = prompt.body | {"max_tokens": 1, "prompt_logprobs": 0} | self.extra_body
             scored = (await self.upstream.complete(prompt.route, body)).prompt_logprobs
             if not scored:
                 raise UserError(
                     "A token budget needs a server with `prompt_logprobs`, such as vLLM."
                 )
+            scored = scored[-prompt.prefilled :] if self.renderer else scored
             return float(sum(entry["logprob"] for at in scored if at for entry in at.values()))
 
         async with self._turns:
@@ -102,7 +107,7 @@ class OpenAIBackend:
         return await ask()
 
     async def _generate(self, request: Request, on_text: OnText | None) -> Completion:
-        prompt = await self._prompting.prompt(request.messages, request.prefill)
+        prompt = await self._prompting.prompt(request)
         if request.max_tokens <= prompt.prefilled:
             return Completion(request.prefill, prompt.prefilled, 0, truncated=True)
         sampling = {
@@ -114,10 +119,14 @@ class OpenAIBackend:
         }
 
         def follow(output: Output) -> None:
-            if on_text and output.text:
+            if on_text and output.thinking and request.template_kwargs:
+                on_text(_reply_text(output, request))
+            elif on_text and output.text:
                 on_text(_joined(prompt, request.prefill, output.text))
 
         body = prompt.body | sampling | self.extra_body
+        if switch := prompt.body.get("chat_template_kwargs"):  # the format's, over the user's
+            body["chat_template_kwargs"] = switch
         output = await self._whole_reply(prompt.route, body, follow if on_text else None)
         if output.usage.get("completion_tokens") is None:
             raise BackendError(f"{self.client.base_url} does not report how many tokens it used.")
@@ -152,7 +161,7 @@ class OpenAIBackend:
             return request.max_tokens - prompt.prefilled
         if prompt.route == CHAT and request.max_tokens >= context:
             return None
-        length = await self._prompting.length(request.messages)
+        length = await self._prompting.length(request)
         return max(1, tokens_to_generate(request, length, prompt.prefilled, context))
 
 

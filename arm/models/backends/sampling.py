@@ -46,6 +46,8 @@ def _reshaped(logits: torch.Tensor, row: Row) -> torch.Tensor:
     said = counts(row.reply)
     logits = logits - given.get("frequency_penalty", 0) * said
     logits = logits - given.get("presence_penalty", 0) * said.clamp(max=1)
+    for token, bias in given.get("logit_bias", {}).items():
+        logits[token] += bias
     if k := int(given.get("top_k", 0)):
         logits = logits.masked_fill(logits < logits.topk(min(k, len(logits))).values[-1], -math.inf)
     if share := given.get("min_p"):

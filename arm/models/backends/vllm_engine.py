@@ -18,7 +18,6 @@ from arm.models.backends.protocol import (
     tokens_to_generate,
 )
 from arm.models.chat import Renderer
-from arm.tasks.messages import Messages
 
 
 class VLLMBackend:
@@ -35,7 +34,7 @@ class VLLMBackend:
         self.context = self.engine.model_config.max_model_len
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Completion:
-        prompt = self.renderer.prompt_ids(request.messages)
+        prompt = self.renderer.prompt_ids(request.messages, **request.template_kwargs)
         reply = prefill = self.renderer.encode(request.prefill)
         if room := tokens_to_generate(request, len(prompt), len(prefill), self.context):
             outputs = self._submit(
@@ -56,11 +55,11 @@ class VLLMBackend:
                     on_text(self.renderer.decode_unfinished(reply))
         return Completion.of(prompt, reply, self.renderer)
 
-    async def prefill_logprobs(self, messages: Messages, prefills: list[str]) -> list[float]:
-        prompt = self.renderer.prompt_ids(messages)
+    async def prefill_logprobs(self, request: Request, prefills: list[str]) -> list[float]:
+        prompt = self.renderer.prompt_ids(request.messages, **request.template_kwargs)
 
         async def logprob(ending: list[int]) -> float:
-            tokens_to_generate(Request(messages, 0, 0), len(prompt), len(ending), self.context)
+            tokens_to_generate(request, len(prompt), len(ending), self.context)
             outputs = self._submit(prompt + ending, max_tokens=1, prompt_logprobs=0)
             [output] = [output async for output in outputs]
             scored = output.prompt_logprobs[len(prompt) :]

@@ -1,0 +1,59 @@
+"""Golds for questions that have none: the starting model's own answers, in its dearest format."""
+
+import logging
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+from arm.data.job import DataJob
+from arm.data.teacher import ReplyStore
+from arm.inference.asking import answered
+from arm.inference.reasoner import Reasoner
+from arm.method.answers import answer_of, as_gold, whole_answer
+from arm.models.backends.protocol import Completion
+from arm.models.saved import formats_of
+from arm.store.files import digest
+from arm.store.fingerprints import model_digest, without_incidentals
+from arm.tasks.problem import Problem
+
+logger = logging.getLogger(__name__)
+
+
+class References:
+    """Their replies are stored beside the teachers', so none is generated twice."""
+
+    def __init__(self, job: DataJob) -> None:
+        assert job.reference
+        self.model, self.settings = job.reference
+        self.formats, self.store = formats_of(*job.reference), ReplyStore(job.teacher_replies)
+        keys = without_incidentals(self.settings.model_dump(exclude_defaults=True))
+        self._identity = digest([self.model, model_digest(self.model), keys])
+
+    def ask(self, problems: list[Problem]) -> None:
+        missing = [p for p in problems if not p.answer and self._key(p) not in self.store.replies]
+        if not missing:
+            return
+        dearest = self.formats.dearest.name
+        logger.info("%d questions have no gold. Their %s answers stand in.", len(missing), dearest)
+        with Reasoner(self.model, **self.settings.model_dump()) as reasoner, self.store:
+            ask = partial(reasoner.submit, mode=dearest)
+            for problem, reply in answered(missing, lambda p: ask(p.prompt), "references"):
+                whole = Completion(
+                    reply.completion, reply.tokens, reply.prompt_tokens, reply.truncated
+                )
+                self.store.add(self._key(problem), whole)
+
+    def labelled(self, problems: list[Problem], removed: Counter[str]) -> list[Problem]:
+        kept = list(filter(None, (p if p.answer else self._with_gold(p) for p in problems)))
+        removed["questions that the starting model gave no answer to"] += len(problems) - len(kept)
+        return kept
+
+    def _with_gold(self, problem: Problem) -> Problem | None:
+        if not (reply := self.store.replies.get(self._key(problem))):
+            return None
+        answer = whole_answer(answer_of(reply.text, self.formats), reply.truncated, self.formats)
+        gold = as_gold(answer, self.formats, problem.kind, problem.question)
+        return gold and replace(problem, answer=gold[0], kind=gold[1])
+
+    def _key(self, problem: Problem) -> str:
+        return digest([self._identity, problem.prompt])

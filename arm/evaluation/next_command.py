@@ -1,0 +1,47 @@
+"""The command that an estimate ends with, made of the flags that it was given."""
+
+import json
+import shlex
+from collections.abc import Container, Iterator
+from typing import Any
+
+from arm.config.recipe import Estimation, Generation, Scoring
+from arm.evaluation.advice import Advice
+from arm.method.formats import FormatSet
+
+_RECIPE_KEYS = {"formats", "kind", "judge", "system_prompt", "data_dir"}
+
+
+def next_command(
+    advice: Advice, model: str, settings: Estimation, formats: FormatSet, has_golds: bool
+) -> str:
+    tasks = ",".join(task.path for task in settings.tasks)
+    given = settings.model_dump(mode="json", exclude_defaults=True)
+    if settings.formats and not any(keys.tag or keys.spelling for keys in settings.formats):
+        given["formats"] = ",".join(keys.name for keys in settings.formats)
+
+    def command(words: str, kept: Container[str], **more: Any) -> str:
+        keys = {"model": model} | {key: given[key] for key in given if key in kept} | more
+        return shlex.join(["arm", *words.split(), *_flags(keys)])
+
+    if advice is not Advice.CHOOSE:
+        return command("estimate", given, tasks=tasks, limit=5 * (settings.limit or 1000))
+    if formats.marks_answers:  # it is trained already, and the dial can make the choice
+        dial = {"max_loss": settings.max_loss, "calibration": tasks}
+        if not has_golds:
+            return command("serve", Generation.model_fields, **dial)
+        kept = {*Generation.model_fields, *Scoring.model_fields, "data_dir"}
+        return command("eval", kept, tasks=tasks, max_loss=settings.max_loss)
+    recipe = "smollm3-thinking" if "smollm3" in model.lower() else "qwen3-thinking"
+    data = {"questions": tasks} | ({} if has_golds else {"unlabelled": True})
+    return command(f"run {recipe}", _RECIPE_KEYS, data=data)
+
+
+def _flags(keys: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            yield from _flags(value, f"{prefix}{key}.")
+        elif value is True:
+            yield f"--{prefix}{key}"
+        else:
+            yield from (f"--{prefix}{key}", value if isinstance(value, str) else json.dumps(value))

@@ -1,0 +1,82 @@
+"""What each format costs and scores, and what a choice for each question could save."""
+
+import math
+from dataclasses import dataclass
+from typing import Self, TypedDict
+
+import numpy as np
+
+from arm.evaluation import intervals
+
+Interval = tuple[float, float]
+
+
+class Figures(TypedDict):
+    """Of one way to answer. Differences and savings are against the dearest format."""
+
+    score: float  # accuracy, or agreement with the dearest format
+    score_interval: Interval
+    difference: float
+    difference_interval: Interval
+    tokens: float
+    prompt_tokens: float
+    cost: float  # of a thousand replies in money; or of one in tokens, if there are no prices
+    saved: float
+    saved_interval: Interval
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Each array is (questions, formats, samples)."""
+
+    right: np.ndarray
+    tokens: np.ndarray
+    prompt_tokens: np.ndarray
+    prices: tuple[float, float] = (1, 1)  # of a prompt's token and of a reply's
+
+    def of_questions(self, kept_q: np.ndarray) -> Self:
+        arrays = (self.right, self.tokens, self.prompt_tokens)
+        return type(self)(*(array[kept_q] for array in arrays), self.prices)  # type: ignore[call-arg]
+
+    def always(self, format: int) -> Figures:
+        return self._figures(np.full(self.right[:, 0].shape, format))
+
+    def best_choice(self) -> tuple[Figures, list[float]]:
+        """With the share of each format. A sample is scored in the cheapest of the formats that did
+        best on the other half of its question's samples, so a lucky guess earns nothing.
+        """
+        _, formats, samples = self.right.shape
+        chosen_qk = np.zeros(self.right[:, 0].shape, dtype=int)
+        for scored, others in (halves(samples), halves(samples)[::-1]):
+            chosen_qk[:, scored] = self.right[:, :, others].mean(axis=2).argmax(axis=1)[:, None]
+        return self._figures(chosen_qk), [float((chosen_qk == f).mean()) for f in range(formats)]
+
+    def _figures(self, chosen_qk: np.ndarray) -> Figures:
+        def chosen(values_qfk: np.ndarray) -> np.ndarray:
+            return np.take_along_axis(values_qfk, chosen_qk[:, None], axis=1).mean(axis=(1, 2))  # type: ignore[no-any-return]
+
+        cost_qfk = self.prices[0] * self.prompt_tokens + self.prices[1] * self.tokens
+        right_q, cost_q, count = chosen(self.right), chosen(cost_qfk), len(chosen_qk)
+        gap_q, full_q = right_q - self.right[:, -1].mean(axis=1), cost_qfk[:, -1].mean(axis=1)
+        score, gap, full = float(right_q.mean()), float(gap_q.mean()), float(full_q.mean()) or 1
+        ratio = float(cost_q.mean()) / full
+        margin = 1.96 * _stderr(cost_q - ratio * full_q) / full  # of a ratio, by the delta method
+        return Figures(
+            score=score,
+            score_interval=intervals.of_accuracy(score, _stderr(right_q), count),
+            difference=gap,
+            difference_interval=intervals.for_a_verdict(gap, _stderr(gap_q), count),
+            tokens=float(chosen(self.tokens).mean()),
+            prompt_tokens=float(chosen(self.prompt_tokens).mean()),
+            cost=float(cost_q.mean()),
+            saved=1 - ratio,
+            saved_interval=(1 - ratio - margin, min(1, 1 - ratio + margin)),
+        )
+
+
+def halves(samples: int) -> tuple[list[int], list[int]]:
+    return list(range(samples // 2)), list(range(samples // 2, samples))
+
+
+def _stderr(values_q: np.ndarray) -> float:
+    return float(values_q.std(ddof=1)) / math.sqrt(len(values_q)) if len(values_q) > 1 else 0.0

@@ -1,0 +1,63 @@
+"""A calibration for `max_loss`, kept beside the model's weights. It holds no question's text."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from arm.config.recipe import Generation
+from arm.errors import UserError
+from arm.inference.losses import Losses
+from arm.method.formats import FormatSet
+from arm.models.saved import files_of, model_file
+from arm.store.files import changed_keys, digest, read_json, write_json
+from arm.store.fingerprints import model_digest
+
+CALIBRATION_FILE = "arm_calibration.json"
+_SAMPLING = {"temperature", "top_p", "max_tokens", "max_thinking_tokens", "run_code"}
+
+logger = logging.getLogger(__name__)
+
+
+def stored_file(model: str, settings: Generation) -> Path | None:
+    folder = files_of(model, settings)
+    return model_file(folder, CALIBRATION_FILE) if folder else None
+
+
+def save_losses(losses: Losses, model: str, settings: Generation, formats: FormatSet) -> None:
+    folder = files_of(model, settings)
+    if not (folder and Path(folder).is_dir()):
+        logger.warning("The calibration is not stored, since the model is no folder here.")
+        return
+    file = Path(folder, CALIBRATION_FILE)
+    action = "Replacing" if file.exists() else "Storing"
+    logger.info("%s the calibration in %s", action, file)
+    made_with = {"model": _identity(file, formats), "sampling": _sampling(settings)}
+    try:
+        write_json(file, made_with | {"losses": asdict(losses)})
+    except OSError as error:  # the work is done, and still serves this command
+        logger.warning("It could not be stored: %s", error)
+
+
+def load_losses(model: str, settings: Generation, formats: FormatSet) -> Losses:
+    advice = "Pass --calibration FILE, with questions that training did not see."
+    if not (file := stored_file(model, settings)):
+        raise UserError(f"`max_loss` needs a calibration, and the model has none. {advice}")
+    stored, identity = read_json(file), _identity(file, formats)
+    if not Path(files_of(model, settings) or "").is_dir():  # the Hub's weights may not be here yet
+        identity["weights"] = stored["model"]["weights"]
+    if changes := changed_keys(stored["model"], identity):
+        raise UserError(f"{file} is of other {' and '.join(changes)}. {advice}")
+    if changes := changed_keys(stored["sampling"], _sampling(settings)):
+        logger.warning("The calibration had another %s, so it may not hold.", ", ".join(changes))
+    return Losses(**stored["losses"])
+
+
+def _identity(file: Path, formats: FormatSet) -> dict[str, Any]:
+    return {"weights": model_digest(str(file.parent)), "formats": list(map(str, formats.names))}
+
+
+def _sampling(settings: Generation) -> dict[str, Any]:
+    return settings.model_dump(include=_SAMPLING) | {
+        "system_prompt": digest(settings.system_prompt)
+    }

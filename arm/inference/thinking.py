@@ -1,0 +1,75 @@
+"""One reply of a thinking model: forced to think or not to, and within a cap."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from arm.errors import UserError
+from arm.grading.thinking import split_thinking
+from arm.method.thinking import NO_THINK, THINK, ThinkingFormats
+from arm.models.backends.protocol import Backend, Completion, OnText, Refused, Request, reseeded
+
+_HALF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
+_NEEDS_TOKENS = (
+    "works on token ids. Give the model's folder or Hub id as --backend_options.tokenizer."
+)
+
+
+async def generate(
+    backend: Backend,
+    formats: ThinkingFormats,
+    request: Request,
+    forced: str | None,
+    on_text: OnText | None,
+) -> Completion:
+    if not (renderer := backend.renderer):
+        return await _by_the_switch(backend, formats, request, forced, on_text)
+    if forced == THINK and (fork := renderer.fork(formats)).is_open:
+        barred = request.more_sampling | {"logit_bias": {fork.no_think: -100}}
+        one_more = replace(request, max_tokens=fork.position + 1, more_sampling=barred)
+        request = _going_on(request, (await backend.generate(one_more)).text)
+    cap = request.max_thinking_tokens
+    if forced == NO_THINK or not cap or cap >= request.max_tokens:
+        return await backend.generate(request, on_text)
+    begun = await backend.generate(replace(request, max_tokens=cap), on_text)
+    if begun.truncated:
+        with suppress(Refused):  # it was the context that ended it
+            closed = formats.closed(begun.text.rstrip(_HALF_A_CHARACTER))
+            return await backend.generate(_going_on(request, closed), on_text)
+    return begun
+
+
+async def logprobs(backend: Backend, formats: ThinkingFormats, request: Request) -> list[float]:
+    """Of no_think, and of think, which is all that is not the empty block."""
+    if not backend.renderer:
+        raise UserError(f"A thinking model's dial {_NEEDS_TOKENS}")
+    [skipping] = await backend.prefill_logprobs(request, [formats[NO_THINK].prefill])
+    return [skipping, math.log(max(-math.expm1(skipping), 1e-9))]
+
+
+def _going_on(request: Request, text: str) -> Request:
+    return replace(reseeded(request, len(text)), prefill=text.rstrip(_HALF_A_CHARACTER))
+
+
+async def _by_the_switch(
+    backend: Backend,
+    formats: ThinkingFormats,
+    request: Request,
+    forced: str | None,
+    on_text: OnText | None,
+) -> Completion:
+    """All that a server needs is its template's switch. Its reply is put in the formats' layout."""
+    if request.max_thinking_tokens:
+        raise UserError(f"A cap on thinking {_NEEDS_TOKENS}")
+    if not formats.switch:
+        raise UserError(f"This model has no switch, so forcing it {_NEEDS_TOKENS}")
+    may_think = forced != NO_THINK
+
+    def follow(text: str) -> None:
+        thinking, reply = split_thinking(text)
+        if on_text and (thinking or not may_think):  # unmarked text may yet turn out to be thinking
+            on_text(formats.render(thinking, reply))
+
+    switched = replace(request, prefill="", template_kwargs={formats.switch: may_think})
+    completion = await backend.generate(switched, follow if on_text else None)
+    return replace(completion, text=formats.render(*split_thinking(completion.text)))

@@ -1,0 +1,114 @@
+"""`arm estimate`, against a thinking model on loopback whose skill the test sets."""
+
+import json
+import random
+import shlex
+from pathlib import Path
+
+import pytest
+
+from arm.method.formats import Format
+from arm.tasks.messages import as_messages
+from tests.fake_server import arm_model, completion
+from tests.thinker import task
+from tests.tiny import jsonl
+
+QUESTIONS = 40
+
+
+def thinking_model(chance_without_thinking, say="The answer is {}.".format):
+    """Question n has the answer n. Thinking takes 500 tokens, and is always right."""
+
+    def reply(body):
+        number, rng = int(body["messages"][-1]["content"]), random.Random(body["seed"])
+        if body["chat_template_kwargs"]["enable_thinking"]:
+            return completion(say(number), tokens=500, reasoning="Hm.")
+        right = rng.random() < chance_without_thinking(number)
+        return completion(say(number if right else rng.randrange(100, 999)), tokens=20)
+
+    return reply
+
+
+@pytest.fixture
+def estimate(cli, server):
+    def run(*flags, golds=True, status=0):
+        rows = [
+            {"question": n, "answer": n}
+            if golds
+            else {"request": {"messages": as_messages(str(n))}}
+            for n in range(QUESTIONS)
+        ]
+        where = ["--model", "served", "--base_url", server.url, "--output_dir", "out"]
+        flags = ["--tasks", jsonl("my log.jsonl", rows), "--formats", "thinking", *where, *flags]
+        outcome = cli("estimate", *flags, status=status)
+        stored = Path("out/results.json")
+        return outcome, json.loads(stored.read_text()) if stored.exists() else None
+
+    return run
+
+
+@pytest.mark.parametrize("golds", [True, False])
+@pytest.mark.parametrize(
+    ("chance", "words"),
+    [
+        (lambda n: 1, "Just switch thinking off"),
+        (lambda n: n % 2, "Worth it"),
+        (lambda n: 0, "Not worth it"),
+        (lambda n: 0.5, "Not worth it"),  # guesses, however lucky
+    ],
+)
+def test_the_verdicts(estimate, server, golds, chance, words):
+    server.reply = thinking_model(chance)
+    outcome, results = estimate(golds=golds)
+    assert results["verdict"][0].startswith(words) and words in outcome.out
+    assert words in Path("out/report.html").read_text()
+    assert ("accuracy" in results, "agreement" in results) == (golds, not golds)
+    assert ("That is not accuracy" in " ".join(results["verdict"])) == (not golds)
+
+
+def test_the_figures_count_prompts_and_money_and_a_rerun_spends_nothing(estimate, server):
+    server.reply = thinking_model(lambda n: n % 2, say=lambda n: json.dumps({"n": n}, indent=1))
+    assert "320 requests" in estimate("--dry_run", golds=False)[0].out and not server.requests
+    _, results = estimate(golds=False)
+    assert results["agreement"] == {"no_think": 0.5, "think": 1}
+    assert results["best_choice"]["saved"] == pytest.approx(1 - (20 + 260) / (20 + 500))
+
+    outcome, results = estimate("--input_price", 1, "--output_price", 4, golds=False)
+    assert results["formats"]["think"]["cost"] == pytest.approx(1000 * (20 * 1 + 500 * 4) / 1e6)
+    assert " 0 requests" in outcome.out and len(server.requests) == 320
+    assert shlex.split(results["next_command"])[:3] == ["arm", "run", "qwen3-thinking"]
+    assert results["next_command"].endswith("--data.questions 'my log.jsonl' --data.unlabelled")
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (lambda body: completion("4", reasoning="Hm."), "forced to no_think are not"),
+        (lambda body: completion(None, "length", reasoning="Hm"), "no answer was found"),
+        (lambda body: completion(f"Dear {body['seed']:x}x"), "--kind judge"),
+    ],
+)
+def test_no_verdict_is_given_on_replies_that_cannot_be_read(estimate, server, reply, cause):
+    def by_the_switch(body):
+        status, content = reply(body)
+        if "judge" in cause and body["chat_template_kwargs"]["enable_thinking"]:
+            content["choices"][0]["message"]["reasoning"] = "Hm."
+        return status, content
+
+    server.reply = by_the_switch
+    _, results = estimate("--limit", 6, "--kind", "text", golds=False)
+    assert results["advice"] == "unclear" and cause in results["verdict"][0]
+
+
+def test_the_papers_formats(cli, server):
+    server.reply = arm_model(dict(zip(Format, "3444", strict=True)))
+    log = jsonl("log.jsonl", [{"question": f"Q{n}"} for n in range(5)])
+    cli("estimate", "--model", "m", "--base_url", server.url, "--tasks", log, "--output_dir", "out")
+    agreement = json.loads(Path("out/results.json").read_text())["agreement"]
+    assert agreement == {"direct": 0, "short_cot": 1, "code": 1, "long_cot": 1}
+
+
+def test_a_local_model_and_its_next_command(cli, thinker):
+    flags = ["--formats", "thinking", "--tasks", task("t.jsonl", count=40), "--max_tokens", 40]
+    command = cli("estimate", "--model", thinker, *flags).out.rpartition("Next: arm ")[2]
+    assert "64 RL and 16 held-out" in cli(*shlex.split(command), "--dry_run").out

@@ -1,0 +1,127 @@
+"""A tiny model with Qwen3's real template, which always thinks but needs to only on hard questions.
+
+An easy question names its answer. A hard one asks for a digit moved on by three places, and the
+model has seen that done only in its thinking: without it, it guesses.
+"""
+
+import json
+import random
+from itertools import product
+from string import ascii_lowercase
+
+import torch
+import transformers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from arm.cli import main
+from arm.config.settings import overridden
+from arm.tasks.messages import as_messages
+from tests.families import TEXT, chat_template
+from tests.tiny import jsonl
+
+EMPTY_BLOCK = "<think>\n\n</think>\n\n"
+
+
+def questions(level, split):
+    """They differ in a name that plays no part, and which keeps the splits apart."""
+    verb, shift = {"easy": ("Say", 0), "hard": ("Move", 3)}[level]
+    rows = [
+        {"question": f"{verb} {a}{b} {digit}", "answer": (digit + shift) % 10, "difficulty": level}
+        for a, b, digit in product(ascii_lowercase, ascii_lowercase, range(10))
+    ]
+    random.Random(0).shuffle(rows)
+    return {"taught": rows[:4000], "train": rows[4000:4100], "test": rows[5000:]}[split]
+
+
+def reply(row, thinks, rng):
+    if not thinks:
+        guess = row["answer"] if row["difficulty"] == "easy" else rng.randrange(10)
+        return EMPTY_BLOCK, f"The answer is {guess}."
+    steps = ", ".join(str((row["answer"] - back) % 10) for back in (3, 2, 1, 0))
+    thought = f"So {steps}" if row["difficulty"] == "hard" else f"Well, it says {row['answer']}"
+    return "", f"<think>\n{thought}. Let me check. Yes.\n</think>\n\nThe answer is {row['answer']}."
+
+
+def qwen_like_tokenizer(template, texts=()):
+    """As in the real ones, each marker is a token, and so is a blank line."""
+    pieces = Tokenizer(models.BPE())
+    split = pre_tokenizers.Split(Regex(r"\n+| ?\d| [a-z](?=[a-z] \d)"), "isolated")
+    bytes_ = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    pieces.pre_tokenizer, pieces.decoder = (
+        pre_tokenizers.Sequence([split, bytes_]),
+        decoders.ByteLevel(),
+    )
+    trainer = trainers.BpeTrainer(
+        vocab_size=400,
+        special_tokens=["<|im_end|>", "<|im_start|>", "<|endoftext|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    pieces.train_from_iterator(["user\n\nassistant", *texts], trainer)
+    pieces.add_tokens(["<think>", "</think>"])
+    named = {"eos_token": "<|im_end|>", "chat_template": template}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=pieces, **named)
+
+
+def save_thinker(folder, template="qwen3", steps=300):
+    """As a real hybrid model, it learns to answer after an empty block, but never to write one."""
+    rng, rows = random.Random(0), questions("easy", "taught") + questions("hard", "taught")
+    texts = [text for row in rows[::100] for text in (row["question"], reply(row, True, rng)[1])]
+    tokenizer = qwen_like_tokenizer(chat_template(template), texts)
+    ids = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id}
+    shape = {"hidden_size": 64, "intermediate_size": 128, "head_dim": 32, "initializer_range": 0.05}
+    torch.manual_seed(0)
+    model = transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**TEXT | shape | ids))
+
+    def example(row):
+        prompt = tokenizer.apply_chat_template(
+            as_messages(row["question"]), add_generation_prompt=True, tokenize=False
+        )
+        block, text = reply(row, rng.random() < 0.6, rng)
+        opened = "<think>\n" if prompt.endswith("<think>\n") else ""
+        given = tokenizer.encode(prompt) + tokenizer.encode(block.removeprefix(opened))
+        written = [*tokenizer.encode(text.removeprefix(opened)), tokenizer.eos_token_id]
+        return {"input_ids": given + written, "labels": [-100] * len(given) + written}
+
+    collate = transformers.DefaultDataCollator()
+    optimiser = torch.optim.AdamW(model.parameters(), 4e-3)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.05, steps)
+    for _ in range(steps):
+        batch = list(map(example, rng.sample(rows, 24)))
+        width = max(len(row["labels"]) for row in batch)
+        for row, (key, filler) in product(batch, {"input_ids": 0, "labels": -100}.items()):
+            row[key] = row[key] + [filler] * (width - len(row[key]))
+        model(**collate(batch)).loss.backward()
+        optimiser.step(), schedule.step(), optimiser.zero_grad()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def task(path, split="test", count=50):
+    return jsonl(path, questions("easy", split)[:count] + questions("hard", split)[:count])
+
+
+def run_thinker(model, folder, **keys):
+    """`arm run`, with only the choice trained. Gives the run's folder."""
+    recipe = {
+        "model": model,
+        "formats": "thinking",
+        "output_dir": str(folder / "run"),
+        "data": {"rl": task(folder / "train.jsonl", "train", 100)},
+        "grpo": {
+            "objective_options": {"train_text": False},
+            "max_steps": 60,
+            "num_generations": 4,
+            "per_device_train_batch_size": 32,
+            "learning_rate": 1e-3,
+            "lr_scheduler_type": "linear",
+            "max_completion_length": 40,
+            "use_vllm": False,
+            "disable_tqdm": True,
+        },
+        "eval": {"tasks": task(folder / "test.jsonl"), "max_tokens": 40, "backend": "transformers"},
+    }
+    (folder / "recipe.yaml").write_text(json.dumps(overridden(recipe, keys)))
+    main(["run", str(folder / "recipe.yaml")])
+    return folder / "run"
