@@ -1,7 +1,8 @@
 """How far RL has moved a thinking model's text, apart from its choice.
 
-Before the first update, the model answers a few questions in each format. At the end, the same
-tokens are scored again, which estimates KL(start || end) for a token.
+Before the first update, the model answers a few questions in each format. At every token of those
+replies, its likeliest next tokens are noted, and at the end compared: KL(start || end), with all
+other tokens in one bin. The sampled token alone would miss what leaks from a sure one.
 """
 
 import logging
@@ -20,8 +21,9 @@ from arm.training import rollouts
 
 logger = logging.getLogger(__name__)
 
-MOST_QUESTIONS = 8
-_FIRST_TOKENS = 512  # of a reply, after its opening
+MOST_QUESTIONS = 4
+_FIRST_TOKENS = 256  # of a reply, after its opening
+_LIKELIEST = 20
 
 
 class Drift(TrainerCallback):
@@ -38,7 +40,7 @@ class Drift(TrainerCallback):
         prompts = [trainer.prompt_ids(row["prompt"]) for row in self.rows] * len(trainer.formats)
         tags = list(map(trainer.choice.openings.forcing, formats))
         with rollouts.aside(trainer):
-            replies = gather_object([trainer.forced_replies(prompts, tags)])[
+            replies = gather_object([trainer.forced_replies(prompts, tags, _FIRST_TOKENS)])[
                 0
             ]  # alike on all ranks
         self._probes = [
@@ -50,31 +52,34 @@ class Drift(TrainerCallback):
             }
             for format, prompt, tag, reply in zip(formats, prompts, tags, replies, strict=True)
         ]
-        for probe, logprobs in zip(self._probes, self._logprobs(), strict=True):
-            probe["logprobs"] = logprobs.tolist()
+        for probe in self._probes:
+            top = self._next_tokens(probe).topk(_LIKELIEST)
+            probe |= {"likeliest": top.indices.tolist(), "probabilities": top.values.tolist()}
         if args.should_save:
             write_jsonl(self.file, self._probes)
 
     def measure(self) -> dict[str, float]:
         """In nats a token, by format. Every rank must call this."""
         terms = defaultdict(list)
-        for probe, now_t in zip(self._probes, self._logprobs(), strict=True):
-            change_t = now_t - torch.tensor(probe["logprobs"])
-            terms[probe["format"]].append(change_t.expm1() - change_t)  # never negative
+        for probe in self._probes:
+            now_tk = self._next_tokens(probe).gather(1, torch.tensor(probe["likeliest"]))
+            then, now = map(_with_the_rest, (torch.tensor(probe["probabilities"]), now_tk))
+            terms[probe["format"]].append((then * (then / now).log()).sum(dim=1))
         drift = {name: torch.cat(own).mean().item() for name, own in terms.items()}
         for name, nats in drift.items():
             logger.info("The text of %s has drifted by %.2g nats a token.", name, nats)
         return drift
 
     @torch.no_grad()
-    def _logprobs(self) -> list[torch.Tensor]:
-        trainer = self.trainer
+    def _next_tokens(self, probe: dict[str, Any]) -> torch.Tensor:
+        """(tokens of the reply, vocabulary), of probabilities."""
+        trainer, reply = self.trainer, probe["reply_ids"]
+        ids = torch.tensor([probe["prompt_ids"] + reply[:-1]], device=trainer.accelerator.device)
         with rollouts.aside(trainer):
-            return [
-                rollouts.continuation_logps(
-                    trainer, trainer.model, [probe["prompt_ids"]], [probe["reply_ids"]]
-                )[0]
-                .float()
-                .cpu()
-                for probe in self._probes
-            ]
+            logits = trainer.model(input_ids=ids, logits_to_keep=len(reply), use_cache=False).logits
+        return logits[0].float().softmax(dim=-1).cpu()  # type: ignore[no-any-return]
+
+
+def _with_the_rest(probabilities_tk: torch.Tensor) -> torch.Tensor:
+    known_tk = probabilities_tk.double()
+    return torch.cat([known_tk, 1 - known_tk.sum(dim=1, keepdim=True)], dim=1).clamp(min=1e-7)

@@ -35,7 +35,7 @@ def can_decode(trainer: Any) -> bool:
     return not (other_engine or other_sampling) and _can_run_alone(trainer)
 
 
-def decode(trainer: Any, prompts: Ids, num_generations: int) -> Turn:
+def decode(trainer: Any, prompts: Ids, num_generations: int, most: int | None = None) -> Turn:
     """`prompts` already repeat each question `num_generations` times."""
     args = trainer.args
     warpers = LogitsProcessorList([TemperatureLogitsWarper(float(args.temperature))])
@@ -47,7 +47,8 @@ def decode(trainer: Any, prompts: Ids, num_generations: int) -> Turn:
         return torch.multinomial(warpers(None, logits).softmax(dim=-1), 1)[:, 0]  # type: ignore[arg-type]
 
     context = decoding.context_length(trainer.model.config)
-    limits = [min(args.max_completion_length or context, context - len(ids)) for ids in prompts]
+    most = min(most or context, args.max_completion_length or context)
+    limits = [min(most, context - len(ids)) for ids in prompts]
     with _whole_model(trainer) as model:
         return decoding.sample(model, prompts, limits, trainer.eos_token_ids, choose), None, None
 

@@ -136,10 +136,12 @@ class AdaGRPOTrainer(GRPOTrainer):
     def prompt_ids(self, messages: Messages) -> list[int]:
         return self.renderer.prompt_ids(messages, **self.chat_template_kwargs)
 
-    def forced_replies(self, prompts: rollouts.Ids, tags: rollouts.Ids) -> rollouts.Ids:
-        """Outside of training. All ranks call it."""
+    def forced_replies(self, prompts: rollouts.Ids, tags: rollouts.Ids, most: int) -> rollouts.Ids:
+        """Outside of training. All ranks call it. Our own sampler stops at `most` tokens."""
         tags = rollouts.drawn_where_open(self, prompts, tags)
-        return rollouts.prefilled(self._sampler(None, {}), prompts, tags)[0]
+        brief = partial(rollouts.decode, self, most=most)
+        generate = brief if rollouts.can_decode(self) else self._sampler(None, {})
+        return rollouts.prefilled(generate, prompts, tags)[0]
 
     def answer(self, rows: Sequence[Any]) -> list[Rollout]:
         """One graded reply to each row, in a format of the model's choice. All ranks call it."""

@@ -30,7 +30,9 @@ def steps(page):
         if language == "python":
             yield ("file", name, code) if name else ("python", code)
         for line in code.splitlines():
-            if line.startswith("arm ") and not any(word in line.lower() for word in NEEDS_MORE_THAN_A_CPU):
+            if line.startswith("arm ") and not any(
+                word in line.lower() for word in NEEDS_MORE_THAN_A_CPU
+            ):
                 yield "arm", shlex.split(line, comments=True)[1:]
 
 
