@@ -47,6 +47,8 @@ def export(trainer: Any, renderer: Renderer, start: str, job: TrainingJob) -> No
     if trainer.args.should_save:
         if lora:
             unset_hf_deepspeed_config()  # or loading would wait for the other ranks to shard it
+            if trainer.args.use_cpu and not trainer.is_deepspeed_enabled:
+                trainer.model.to("meta")  # or memory would have to hold the model twice
             loading = trainer.args.model_init_kwargs
             merged_model(start, adapter, **loading).save_pretrained(folder)
         if not any(folder.glob("*.safetensors")):

@@ -1,0 +1,31 @@
+# As much of smollm3-thinking as a CPU with 16 GB does in an hour or two: twelve questions, each sampled once.
+model: HuggingFaceTB/SmolLM3-3B
+formats: thinking
+adapter: true
+system_prompt: Give only the final answer. # it also replaces the template's own, of 200 tokens
+
+data:
+  rl:
+    - {path: "obqa:train", limit: 6}
+    - {path: "gsm8k:train", limit: 6}
+
+grpo:
+  objective: routed
+  objective_options: {train_text: false, replays: 6}
+  lora: {r: 16, lora_alpha: 32}
+  beta: 0 # the KL term would cost three passes over every rollout
+  num_generations: 2
+  per_device_train_batch_size: 4
+  gradient_accumulation_steps: 2
+  steps_per_generation: 6 # all twelve questions at once
+  num_iterations: 6
+  max_steps: 18
+  learning_rate: 3e-4
+  lr_scheduler_type: linear
+  warmup_steps: 0
+  temperature: 0.6
+  max_completion_length: 768
+  save_steps: 3
+  use_vllm: false
+
+eval: null
