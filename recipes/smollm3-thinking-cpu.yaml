@@ -10,8 +10,7 @@ data:
     - {path: "gsm8k:train", limit: 6}
 
 grpo:
-  objective: routed
-  objective_options: {train_text: false, replays: 6}
+  objective_options: {replays: 6}
   lora: {r: 16, lora_alpha: 32}
   beta: 0 # the KL term would cost three passes over every rollout
   num_generations: 2

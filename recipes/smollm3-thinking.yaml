@@ -9,9 +9,7 @@ data:
     - {path: "gsm8k:train", limit: 1000}
     - {path: "math:train", limit: 1000}
 
-grpo:
-  objective: routed
-  objective_options: {train_text: false} # only the choice; `beta` holds the text as it was
+grpo: # with these formats, only the choice is trained, and the text is held as it was
   lora: {r: 16, lora_alpha: 32}
   num_generations: 4 # two with thinking, and two without
   per_device_train_batch_size: 4

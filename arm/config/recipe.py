@@ -25,7 +25,7 @@ from arm.config.yaml_files import BUNDLED, read_yaml
 from arm.errors import UserError, unknown
 from arm.method.formats import PAPER, FormatSet
 
-THINKING_BETA = 0.5  # the KL term is all that holds a thinking model's text in place
+THINKING_BETA = 5.0  # the KL term is all that holds a thinking model's text in place
 _VLLM_OPTIONS = {"data_parallel_size", "tensor_parallel_size", "max_model_len"}
 
 logger = logging.getLogger(__name__)
@@ -155,6 +155,16 @@ class GRPO(ObjectiveSettings, Training):
     max_rollout_tokens: PositiveInt | None = None
     validation: Validation | None = None
 
+    def for_thinking(self) -> Self:
+        """By default only the choice is trained, and the text is held where it was."""
+        own = self.unless_given(objective="routed")
+        if own.objective != "routed" or own.objective_options.get("train_text"):
+            return own
+        options = {"train_text": False} | own.objective_options
+        return own.unless_given(beta=THINKING_BETA).model_copy(
+            update={"objective_options": options}
+        )
+
 
 class Answering(Settings):
     """How completions become an answer, live or stored."""
@@ -269,7 +279,7 @@ class Recipe(Settings):
             )
         self.sft = None
         self.data = self.data.unless_given(shares=Shares(sft=0, rl=0.8, test=0.2))
-        self.grpo = self.grpo and self.grpo.unless_given(objective="routed", beta=THINKING_BETA)
+        self.grpo = self.grpo and self.grpo.for_thinking()
         self.eval = self.eval and self.eval.unless_given(modes=["adaptive", *self.format_set.names])
         return self
 

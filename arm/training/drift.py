@@ -40,9 +40,8 @@ class Drift(TrainerCallback):
         prompts = [trainer.prompt_ids(row["prompt"]) for row in self.rows] * len(trainer.formats)
         tags = list(map(trainer.choice.openings.forcing, formats))
         with rollouts.aside(trainer):
-            replies = gather_object([trainer.forced_replies(prompts, tags, _FIRST_TOKENS)])[
-                0
-            ]  # alike on all ranks
+            own = trainer.forced_replies(prompts, tags, _FIRST_TOKENS)
+        replies = gather_object([own])[0]  # the first rank's, so that all measure the same
         self._probes = [
             {
                 "schema_version": SCHEMA_VERSION,

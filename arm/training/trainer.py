@@ -30,7 +30,7 @@ from arm.method.objectives.base import Group, Objective, Rollout, cosine_decay
 from arm.models.chat import Renderer
 from arm.models.saved import model_formats, save_formats
 from arm.tasks.messages import Messages, question_text
-from arm.training import micro_batches, padding, ranks, rollouts, sharing, skipping
+from arm.training import holding, micro_batches, padding, ranks, rollouts, sharing, skipping
 from arm.training.choice import Choice, allow_two_passes, without_openings
 from arm.training.health import Health
 from arm.training.labels import Labels
@@ -94,6 +94,9 @@ class AdaGRPOTrainer(GRPOTrainer):
         self.add_callback(self.choice)
         if objective.trains_choice and self.args.world_size > 1:
             allow_two_passes(self.args)
+        self._holding = 0.0
+        if not (formats.marks_answers or objective.train_text):
+            self._holding, self.beta = self.beta, 0.0  # ours takes the place of TRL's KL term
         self._shares = sharing.can_share(self.model, self.args)
         self._skips = skipping.only_advantages_matter(self)
         self._unshuffled: dict[str, Any] | None = None  # a new batch, until it is regrouped
@@ -291,6 +294,9 @@ class AdaGRPOTrainer(GRPOTrainer):
             texts = [text for text, _ in self.last_replies]
             self.choice.keep_labels(batch, texts, self._groups, self._credit.utilities)
             batch |= without_openings(batch, self._tags(len(inputs)))
+            if self._holding:
+                empty_block = self.choice.openings.ids[0]
+                batch |= holding.columns(batch, self._tags(len(inputs)), empty_block)
         if self._skips:
             batch["completion_mask"] = (
                 batch["completion_mask"] * batch["advantages"].bool()[:, None]
@@ -346,6 +352,10 @@ class AdaGRPOTrainer(GRPOTrainer):
         loss = super().compute_loss(model, inputs, *arguments, **keywords)
         if not (self.choice.labels and self.model.training):
             return loss
+        if "held" in inputs:
+            nats = holding.text_divergence(self, model, inputs)
+            self._metrics["train"]["kl"].append(self.accelerator.gather(nats).mean().item())
+            loss = loss + self._holding * nats / self.args.gradient_accumulation_steps
         score = partial(rollouts.continuation_logps, self, model)
         return loss + self.choice.loss(score, self.args, self.state, self._step)
 

@@ -37,7 +37,7 @@ def plainly(model, rows, **template_kwargs):
 
 
 def assert_thinks_when_it_pays(start, trained):
-    easy, hard = (questions(level, "test")[:100] for level in ("easy", "hard"))
+    easy, hard = (questions(level, "test")[:1000] for level in ("easy", "hard"))
     before, after = ([plainly(model, rows) for rows in (easy, hard)] for model in (start, trained))
     assert min(thinks for thinks, _ in before) >= 0.99
     assert after[0][0] <= 0.2 and after[1][0] >= 0.9
