@@ -71,7 +71,8 @@ def _reference(recipe: Recipe) -> tuple[str, Generation] | None:
             "`formats: thinking`, or `sft: null` with a trained model."
         )
     keys = (recipe.eval or Generation()).model_dump(include=set(Generation.model_fields))
-    return recipe.model, Generation(**keys | {"formats": recipe.formats, "seed": 0})
+    keys.update(formats=recipe.formats, seed=0)
+    return recipe.model, Generation(**keys)
 
 
 def _prepare_settings(recipe: Recipe) -> dict[str, Any]:

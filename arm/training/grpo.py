@@ -64,7 +64,7 @@ def train_grpo(job: TrainingJob) -> dict[str, Any]:
         processing_class=renderer.tokenizer,
         peft_config=lora_config(settings),
         formats=job.formats,
-        judge=job.judge and Judge(job.judge, job.verdicts),
+        judge=Judge(job.judge, job.verdicts) if job.judge else None,
         **settings.model_dump(include=set(ObjectiveSettings.model_fields)),
     )
     if settings.max_rollout_tokens:

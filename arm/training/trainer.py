@@ -96,7 +96,7 @@ class AdaGRPOTrainer(GRPOTrainer):
             allow_two_passes(self.args)
         self._holding = 0.0
         if not (formats.marks_answers or objective.train_text):
-            self._holding, self.beta = self.beta, 0.0  # ours takes the place of TRL's KL term
+            self._holding, self.beta = self.args.beta, 0.0  # ours takes the place of TRL's KL term
         self._shares = sharing.can_share(self.model, self.args)
         self._skips = skipping.only_advantages_matter(self)
         self._unshuffled: dict[str, Any] | None = None  # a new batch, until it is regrouped

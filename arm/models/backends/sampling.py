@@ -53,4 +53,4 @@ def _reshaped(logits: torch.Tensor, row: Row) -> torch.Tensor:
     if share := given.get("min_p"):
         least = logits.max() + row.request.temperature * math.log(share)
         logits = logits.masked_fill(logits < least, -math.inf)
-    return logits
+    return logits  # type: ignore[no-any-return]
