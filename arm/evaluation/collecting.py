@@ -68,8 +68,8 @@ class Collector:
         check_inputs(folder, sources)
 
     @contextmanager
-    def owning(self, overwrite: bool) -> Iterator[None]:
-        record = without_incidentals(self.settings.record(self.formats))
+    def owning(self, overwrite: bool, **marks: str) -> Iterator[None]:
+        record = without_incidentals(self.settings.record(self.formats)) | marks
         record |= {"model": self.model, "weights": model_digest(self.model)}
         with owning(self.folder):
             claim_folder(self.folder, record | {"sources": source_digests(self.sources)}, overwrite)

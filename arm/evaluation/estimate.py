@@ -43,7 +43,8 @@ def estimate(
     if dry_run:
         print(_spending(collector, settings))
         return None
-    with collector.owning(overwrite), Judge(settings.judge, folder / VERDICTS) as judge:
+    owned = collector.owning(overwrite, command="estimate")  # an evaluation has the same files
+    with owned, Judge(settings.judge, folder / VERDICTS) as judge:
         print(_spending(collector, settings), flush=True)
         collector.collect(judge)
         replies = ((s["completion"], s["truncated"]) for s in read_jsonl(folder / SAMPLES))

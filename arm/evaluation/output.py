@@ -14,6 +14,8 @@ from arm.evaluation import verdict
 from arm.evaluation.metrics import mean_over_tasks, summarise
 from arm.evaluation.report import write_report
 from arm.evaluation.samples import (
+    CALIBRATION,
+    DERIVED,
     RESULTS,
     SETTINGS,
     scored_samples,
@@ -25,7 +27,7 @@ from arm.evaluation.table import results_table
 from arm.inference.diagnosis import warn_if_invalid
 from arm.method.formats import PAPER, FormatSet
 from arm.store.files import changed_keys, read_json, write_json
-from arm.store.ownership import EVALUATION_FILES, clear, ours
+from arm.store.ownership import EVALUATION_FILES, check_is_ours, clear, ours
 from arm.store.rows import Result
 from arm.store.run_folder import RunFolder
 from arm.tables import printable
@@ -49,6 +51,8 @@ def check_folder(folder: Path, settings: dict[str, Any], overwrite: bool) -> boo
         raise UserError(
             f"{found[0]} exists, and no evaluation made it. Choose another --output_dir."
         )
+    check_is_ours(folder / CALIBRATION)
+    check_is_ours(folder / DERIVED, beginning=b'{"id":')
     changes = changed_keys(read_json(folder / SETTINGS), settings) if found else []
     if changes and not overwrite and any(p.name != SETTINGS and p.stat().st_size for p in found):
         raise UserError(

@@ -11,7 +11,7 @@ from arm.errors import UserError, unknown
 from arm.grading.choice import named_letters, options_in, same_choice, several_letters
 from arm.grading.custom import load_grader
 from arm.grading.maths import same_maths
-from arm.grading.structured import is_structure, same_json
+from arm.grading.structured import holds_an_object, is_structure, same_json
 from arm.grading.text import same_text
 from arm.grading.wrappers import unwrap
 
@@ -21,10 +21,14 @@ KINDS = ("choice", "json", JUDGE, "math", "text")
 MAX_EXTRA_CHARACTERS = 1000
 _MOST_IN_PROSE = 200_000  # for JSON, and for graders other than ours
 
-_MATHEMATICAL = re.compile(r"\d|\\[a-zA-Z]|[π√∞]|\b[a-zA-Z] ?[-+*/^=] ?[a-zA-Z]\b")
-_IDENTIFIER = re.compile(
+_MATHEMATICAL = re.compile(
+    r"\b(?:sin|cos|tan|log|ln|exp|sqrt)\("
+    r"|\d|\\[a-zA-Z]|[π√∞]|\b[a-zA-Z] ?[-+*/^=] ?[a-zA-Z]\b"
+)
+_IDENTIFIER = re.compile(  # 007, 1.2.3, B12
     r"0\d+|\d+([-./])\d+(?:\1\d+)+|(?![a-z]-|[A-Za-z]_)[A-Za-z]+[-_ ]?\d+[\w.-]*|(?i:n/a)"
 )
+_DATE = re.compile(r"\b(?:Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]*\b.{1,7}\b\d{4}\b")
 # An operator with something to act on, and no word longer than a product of two variables
 _ALGEBRA = re.compile(r"(?=.*[-+*/^=_] ?[-({a-zA-Z])(?!.*[a-zA-Z]{3})[-+*/^=_(){}|!,' a-zA-Z]+")
 
@@ -94,7 +98,7 @@ def infer_kind(gold: str, question: str | None = None) -> str:
         return "choice"
     if is_structure(gold):
         return "json"
-    if _IDENTIFIER.fullmatch(bare):  # 007, 1.2.3, B12
+    if _IDENTIFIER.fullmatch(bare) or _DATE.search(bare) or holds_an_object(gold):
         return "text"
     return "math" if _MATHEMATICAL.search(gold) or _ALGEBRA.fullmatch(bare) else "text"
 

@@ -11,6 +11,7 @@ _NAME = re.compile(
     r"|\\frac\{d[a-z]\}\{d[a-z]\}|d[a-z]/d[a-z]|[a-zA-Z]\^\{-1\}(?:\([a-z]\))?"
 )
 _VARIABLE = re.compile(r"\\text\{[^}]*\}|\\[A-Za-z]+|([A-Za-z])")
+_CASED = re.compile(r"\\(?:text|begin|end)\{[^}]*\}|(\\[A-Za-z]+|[A-Za-z])")
 _ASKS_FOR_ORDER = re.compile(
     r"\b(?:in (?:\w+ )?order(?! (?:to|for)\b)"
     r"|[ad]\w*scending|sort(?:ed)?|arrange|rank|respectively"
@@ -88,10 +89,14 @@ def variables(text: str) -> set[str]:
 
 
 def with_cases_apart(*texts: str) -> list[str]:
-    """math-verify takes M for m, so a capital gets a letter that neither side uses."""
+    """math-verify takes M for m, in Greek too, so a capital gets a letter of its own."""
     used = variables(" ".join(texts))
     spare = (letter for letter in "qwzjkvubhpnm" if not {letter, letter.upper()} & used)
-    renamed = dict(
-        zip(sorted(c for c in used if c.isupper() and c.lower() in used), spare, strict=False)
-    )
-    return [_VARIABLE.sub(lambda found: renamed.get(found[1], found[0]), text) for text in texts]
+    cased = {name for name in _CASED.findall(" ".join(texts)) if name}
+    capitals = sorted(name for name in cased if name != name.lower() and name.lower() in cased)
+    renamed = dict(zip(capitals, spare, strict=False))
+
+    def rename(found: re.Match[str]) -> str:
+        return f" {renamed[found[1]]}" if found[1] in renamed else found[0]
+
+    return [_CASED.sub(rename, text) for text in texts]

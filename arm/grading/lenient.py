@@ -5,9 +5,10 @@ without any mark is the answer guessed, from the reply's end. The gold takes no 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from arm.grading.choice import named_letters, options_in, several_letters
+from arm.grading.equations import gives_a_value
 from arm.grading.structured import last_json
 from arm.grading.thinking import split_thinking
 from arm.grading.wrappers import boxes, unwrap
@@ -16,34 +17,44 @@ _LAST_CHARACTERS = 20_000  # an answer is not further from the end, and patterns
 
 _TAGGED = re.compile(r"<(answer|final_answer|solution)>((?:(?!<\1>).)*?)</\1>", re.I | re.S)
 _LEAD_IN = re.compile(
+    r"(?<!wrong )(?<!incorrect )"
     r"\b(?:answer|(?:correct|right|best) (?:option|choice)|final result)[*_ ]{0,3}"
     r"(?:(?:to [\w ]{1,30}? )?(?:is|would be|should be|must be)\b[* ]{0,3}:?|[:\uff1a=])"
     r"|^[#*_ ]*(?:final )?answer[*_ ]*$|^####(?= *[-$\d(]| [A-Z]$)"
-    r"|答案(?:应该?)?[是为:\uff1a]+|[故应]选择?|所以选择?",
+    r"|(?:答案|正确(?:的?选项|的))(?:应该?)?[是为:\uff1a]+|[故应]选择?|所以选择?",
     re.IGNORECASE | re.MULTILINE,
 )
+_BETWEEN_MARKS = re.compile(r"[\s$*\\)\]]*(?:,? ?(or|and)|,)[\s$*\\(\[]*(?:\w ?= ?)?")
 _DISPLAYED = re.compile(
     r"\$\$(.{1,999}?)\$\$|\\\[(.{1,999}?)\\\]|```\w*\n(.{1,999}?)```", re.DOTALL
 )
 _INLINE = re.compile(r"\\\((.{1,999}?)\\\)|(?<![\\$])\$(?!\s)([^$\n]+)(?<![\s\\])\$(?!\d)")
 _BOLD = re.compile(r"\*\*(?=\S)([^*\n]+?)\*\*")
 _END_OF_THE_POINT = re.compile(
-    r"(?<![A-Z])\.\s+(?=[A-Z]|\\boxed)|(?<=\b[A-Z])\.\s+(?=[A-Z]\w* \w+ )|!\s+(?=[A-Z])|[。\uff0c]"
+    r"(?:(?<![A-Z])\.\s+(?=[A-Z]|\\boxed)|(?<=\b[A-Z])\.\s+(?=[A-Z]\w* \w+ ))(?!Or\b)"
+    r"|!\s+(?=[A-Z])|[。\uff0c]"
     r"|,? \(?(?:because|since)\b|, (?:as|which|so)\b|\s\u2014\s?"
     r"|[\u2600-\u27bf\U0001f300-\U0001faff]"
 )
 _NUMBER = re.compile(
     r"(?<![\w.^{/])(?:(?<![\d)] )[-\u2212\u2013])?\\?[$€£¥₹]?-?(?:\d+ (?=\d+/\d))?"
-    r"(?:\d+(?:(?:,|\{,\}|\\,)\d{3})*(?:\.\d+)?|\.\d+)(?:/\d+|[eE][-+]?\d+|:\d\d)?"
+    r"(?:(?:\d{1,3}(?: \d{3})+\b|\d+(?:(?:,|\{,\}|\\,)\d{3})*)(?:\.\d+)?|\.\d+)"
+    r"(?:[-/\u2013]\d+(?![\d-])|[eE][-+]?\d+|:\d\d|(?:[kMB]|bn)\b)?"
     r"(?: ?(?:\u00d7|x|\\times) ?10\^\{?-?\d+\}?|\^\{?-?\d+\}?)?(?: ?\\?%)?"
     r"(?: (?:hundred|thousand|million|billion|trillion)\b)?",
     re.ASCII,
 )
 _PROSE = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{2,} [A-Za-z]+ |[\u4e00-\u9fff]")
 _HEDGE = re.compile(r"\b(?:or|not|n?either|maybe|perhaps|between|than|least|most)\b|n't|或", re.I)
+_BOUND = r"(?:\bnot|n't|\bthan)\W{1,4}"  # before a value that is not the answer
+_CONCLUSION = re.compile(r", (?:and )?(?:so|thus|therefore|hence)\b")
+_DISMISSAL = re.compile(r"rules?d? out|eliminat|\b(?:incorrect|wrong|false)\b", re.IGNORECASE)
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:in|for|after|over|per|on|with|at|among) (?:the |all )?(\d+)\b(?![.,]\d)"
+)
 _REMARK = re.compile(
     r"(?:\w+ly |also |indeed |thus |therefore )?(?:(?:in)?correct|right|wrong|easy|valid|consistent"
-    r"|reasonable|verified|confirmed|unique|based|as follows|given|shown)\b.*",
+    r"|reasonable|verified|confirmed|unique|based|as follows|given|shown|clear|helpful)\b.*",
     re.IGNORECASE,
 )
 _PICKED = re.compile(
@@ -54,7 +65,11 @@ _PICKED = re.compile(
 
 def lenient_answer(text: str, kind: str, question: str) -> str | None:
     """None if the reply offers nothing that could be an answer of this kind."""
-    reply = split_thinking(text)[1]
+    return answer_in(split_thinking(text)[1], kind, question)
+
+
+def answer_in(reply: str, kind: str, question: str) -> str | None:
+    """Likewise, of a reply without its thinking."""
     if kind == "judge":  # which can find the answer by itself
         return reply or None
     if kind == "json":
@@ -76,14 +91,25 @@ def lenient_answer(text: str, kind: str, question: str) -> str | None:
 
 def _marks(reply: str) -> Iterator[tuple[int, str, bool]]:
     """Where each begins, its text, and whether that is the answer and nothing more."""
-    for start, content in boxes(reply):
-        yield start, content.strip(), True
-    for tagged in _TAGGED.finditer(reply):
-        yield tagged.start(), tagged[2].strip(), len(tagged[2].split()) < 4
+    for start, content in _joined(sorted(boxes(reply)), reply):
+        yield start, content, True
+    tagged = ((*found.span(), found[2]) for found in _TAGGED.finditer(reply))
+    for start, content in _joined(tagged, reply):
+        yield start, content, len(content.split()) < 4
     for lead_in in _LEAD_IN.finditer(reply):
-        rest = re.sub(r"^(?:[*_]+(?=\s)|[\s:])+", "", reply[lead_in.end() :])
+        rest = re.sub(r"^(?:[*_]+(?=\s)|[\s:]|(?<=\n)(?:> |-{3,}))+", "", reply[lead_in.end() :])
         block = _DISPLAYED.match(rest)
         yield lead_in.start(), _content(block) if block else rest.partition("\n")[0], False
+
+
+def _joined(marks: Iterable[tuple[int, int, str]], reply: str) -> Iterator[tuple[int, str]]:
+    """Marks with only "or", "and" or a comma between them are one answer: a hedge, or a list."""
+    said, last_end = "", None
+    for start, end, content in marks:
+        between = last_end and _BETWEEN_MARKS.fullmatch(reply, last_end, start)
+        before = said + (" or " if between[1] == "or" else ", ") if between and said else ""
+        said, last_end = before + content.strip(), end
+        yield start, said
 
 
 def _stated(statement: str, kind: str, question: str) -> str | None:
@@ -98,9 +124,14 @@ def _stated(statement: str, kind: str, question: str) -> str | None:
         return plain
     if kind == "choice":
         return _chosen(plain, question) or _chosen(point, question)
-    if kind != "math" or not _PROSE.search(plain + " "):
+    if kind != "math":
+        bold = _BOLD.findall(point)
+        return bold[0] if len(bold) == 1 and len(_BOLD.sub("", point).split()) > 2 else plain
+    if not _PROSE.search(plain + " "):
         return plain
-    values = _values_in(point)
+    if len(values := _values_in(point)) > 1:  # as in "35 km in 5 days", when asked of 5 days
+        given = set(_CIRCUMSTANCE.findall(point)) & set(_NUMBER.findall(question))
+        values = [value for value in values if value not in given] or values
     return values[0] if len(values) == 1 else plain if values or " " not in plain else None
 
 
@@ -110,8 +141,11 @@ def _closing_value(reply: str) -> str | None:
         shown = list(_DISPLAYED.finditer(paragraph))
         after = paragraph[shown[-1].end() :] if shown else paragraph
         for line in reversed(after.split("\n")):
-            if values := _values_in(line):
-                return line if re.search(r"\d\W{0,3} or \W{0,3}\d", line) else values[-1]
+            if values := _values_in(_CONCLUSION.split(line)[-1]) or _values_in(line):
+                is_bound = re.search(rf"{_BOUND}{re.escape(values[-1])}\D*$", line)
+                return (
+                    line if is_bound or re.search(r"\d\W{0,3} or \W{0,3}\d", line) else values[-1]
+                )
         if shown:
             return _result(_content(shown[-1]))
     last = reply.strip().rpartition("\n")[2]
@@ -120,6 +154,7 @@ def _closing_value(reply: str) -> str | None:
 
 def _values_in(line: str) -> list[str]:
     """The values in bold, if any are. Else each formula's result and each number, in order."""
+    line = re.sub(r"(?<!\d )\b(?:minus|negative) (?=\$?\d)", "-", line)
     bold = [
         text for text in _BOLD.findall(line) if re.search(r"\d|\\", text) and ":" not in text[-1]
     ]
@@ -134,9 +169,12 @@ def _values_in(line: str) -> list[str]:
 
 
 def _result(formula: str) -> str:
-    """What a chain of equalities comes to. `x=1, y=2` stays whole."""
+    """What a chain of equalities comes to. `x=1, y=2` stays whole, and so does `x^2=16`."""
     formula = re.sub(r"\\end\{\w+\*?\}\s*$", "", formula) if "&=" in formula else formula
     if re.search(r"=[^=]*(?:,\s|\bor\b|\band\b)[^=,]{1,20}=", formula):
+        return formula.strip()
+    is_algebra = re.fullmatch(r"(?!.*[A-Za-z]{3})[-+*/^{}()\w ]+=[^=]*", formula.strip())
+    if is_algebra and not gives_a_value(formula, ""):
         return formula.strip()
     return re.split(r"(?<![<>!])=|\\approx", formula)[-1].strip()
 
@@ -146,7 +184,8 @@ def _chosen(line: str, question: str, only_labels: bool = False) -> str | None:
     options = options_in(question)
     if named_letters(line, options) or several_letters(line, options):
         return line
-    if only_labels or _HEDGE.search(line):
+    is_dismissed = _DISMISSAL.search(line) and not _DISMISSAL.search(question)
+    if only_labels or is_dismissed or _HEDGE.search(line):
         return None
     letters = {"".join(groups) for groups in _PICKED.findall(line)}
     for bold in _BOLD.findall(line):

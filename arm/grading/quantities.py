@@ -83,7 +83,8 @@ def read_quantity(text: str) -> Quantity:
     if suffix is None or _MEANINGFUL.search(suffix[0]):
         return Quantity(text)
     value, label = text[: suffix.start()].strip(), set()
-    plain = re.sub(r"\\text|\\cdot|\.", "", suffix[0].lower()).replace("mph", "mi/h")
+    cased = re.sub(r"\bM(?=(?:Wh?|V|J|Pa|eV|N)\b)", "mega", suffix[0])  # or it would pass for milli
+    plain = re.sub(r"\\text|\\cdot|\.", "", cased.lower()).replace("mph", "mi/h")
     words = re.findall(r"[a-z]+|[23]", plain)
     for word in words:
         singular = word if word in _UNITS else word.removesuffix("s")

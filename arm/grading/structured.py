@@ -26,6 +26,11 @@ def is_structure(text: str) -> bool:
     return False
 
 
+def holds_an_object(text: str) -> bool:
+    """Also one that is not quite JSON, or that has prose around it."""
+    return bool(re.search(r"""\{\s*(["'])[^"'\n]+\1\s*:""", text))
+
+
 def read_value(text: str) -> Any:
     fenced = _FENCED.fullmatch(text.strip())
     return _DECODER.decode(fenced[2] if fenced else text.strip().strip("`"))
@@ -34,6 +39,9 @@ def read_value(text: str) -> Any:
 def last_json(text: str) -> str | None:
     """The last whole object or list in a reply; one in a code fence comes before any other."""
     blocks = (found[2] for found in reversed(list(_FENCED.finditer(text))) if found[2])
+    with suppress(*_NOT_JSON):
+        if not isinstance(read_value(text), dict | list):
+            return text.strip()  # the reply is one plain value, such as `true`
     return next(filter(None, map(_last_value, (*blocks, text))), None)
 
 

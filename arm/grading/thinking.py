@@ -2,15 +2,17 @@
 
 import re
 
-_NAMES = r"(?:seed:)?(?:think|thinking|thought|reasoning)"
-_OPENING = re.compile(
-    rf"\s*(?:<{_NAMES}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel>thought"
-    r"|<\|channel\|>analysis<\|message\|>)"
+_OPENINGS = (
+    r"<(?:seed:)?think>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel>thought"
+    r"|<\|channel\|>analysis<\|message\|>"
 )
-_CLOSING = re.compile(
-    rf"</{_NAMES}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<channel\|>"
+_CLOSINGS = (
+    r"</(?:seed:)?think>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<channel\|>"
     r"|(?:<\|end\|>)?(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>"
 )
+_PROMPTED = "(?:thinking|thought|reasoning)"  # no template writes these, but prompts ask for them
+_OPENING = re.compile(rf"\s*(?:{_OPENINGS}|<{_PROMPTED}>)")
+_CLOSING = re.compile(rf"{_CLOSINGS}|</{_PROMPTED}>")
 _CONTROL_TOKEN = re.compile(r"<\|(?:return|end|im_end|(?:begin|end)_of_(?:solution|box))\|>")
 
 
@@ -23,3 +25,12 @@ def split_thinking(text: str) -> tuple[str, str]:
     else:
         thinking, reply = (text[start:], "") if opened else ("", text)
     return thinking.strip(), _CONTROL_TOKEN.sub("", reply).strip()
+
+
+def split_for_a_client(text: str, may_be_open: bool) -> tuple[str, str]:
+    """Likewise, but the reply stays whole, whatever markers it quotes."""
+    opened, closed = re.match(rf"\s*(?:{_OPENINGS})", text), re.search(_CLOSINGS, text)
+    if not (opened or (closed and may_be_open)):
+        return "", text.strip()
+    start, (end, after) = opened.end() if opened else 0, closed.span() if closed else (None, None)
+    return text[start:end].strip(), text[after:].strip() if closed else ""

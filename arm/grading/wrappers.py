@@ -45,13 +45,13 @@ def last_box(text: str) -> str | None:
     return None
 
 
-def boxes(text: str) -> Iterator[tuple[int, str]]:
-    """Where each of the last few boxes starts, and its content. `\\boxed 9` needs no braces."""
+def boxes(text: str) -> Iterator[tuple[int, int, str]]:
+    """Where each of the last few boxes starts and ends, and its content. Braces are optional."""
     for box in list(_BOX.finditer(text))[-8:]:
         if end := closing_bracket(text, box.end() - 1):
-            yield box.start(), text[box.end() : end]
+            yield box.start(), end + 1, text[box.end() : end]
     for box in re.finditer(r"\\boxed +([^\s${}]+(?:\{[^$\s]*\})?)", text):
-        yield box.start(), box[1].removesuffix("\\)")
+        yield *box.span(), box[1].removesuffix("\\)")
 
 
 def closing_bracket(text: str, start: int) -> int | None:

@@ -16,6 +16,7 @@ from arm.grading import Attempt, Verdict
 from arm.grading.rubric import judges_prompt, read_verdict
 from arm.inference.loop import BackgroundLoop
 from arm.store.files import SCHEMA_VERSION, append_row, digest, open_to_append, read_log
+from arm.store.ownership import check_is_ours
 from arm.tables import printable
 from arm.tasks.messages import Messages
 
@@ -110,6 +111,7 @@ class Judge:
     @cached_property
     def _verdicts(self) -> dict[str, Verdict]:
         if self._store and self._store.exists():
+            check_is_ours(self._store)
             open_to_append(self._store).close()  # drops a line that a kill tore
         files = filter(None, [*self._known, self._store])
         rows = (row for file in files for _, row in read_log(file, {"request", "correct"}))

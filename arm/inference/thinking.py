@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from arm.errors import UserError
-from arm.grading.thinking import split_thinking
+from arm.grading.thinking import split_for_a_client
 from arm.method.thinking import NO_THINK, THINK, ThinkingFormats
 from arm.models.backends.protocol import Backend, Completion, OnText, Refused, Request, reseeded
 
@@ -66,10 +66,11 @@ async def _by_the_switch(
     may_think = forced != NO_THINK
 
     def follow(text: str) -> None:
-        thinking, reply = split_thinking(text)
+        thinking, reply = split_for_a_client(text, may_think)
         if on_text and (thinking or not may_think):  # unmarked text may yet turn out to be thinking
             on_text(formats.render(thinking, reply))
 
     switched = replace(request, prefill="", template_kwargs={formats.switch: may_think})
     completion = await backend.generate(switched, follow if on_text else None)
-    return replace(completion, text=formats.render(*split_thinking(completion.text)))
+    parts = split_for_a_client(completion.text, may_think)
+    return replace(completion, text=formats.render(*parts))

@@ -2,7 +2,7 @@
 
 from arm.grading import infer_kind, most_characters
 from arm.grading.choice import options_in
-from arm.grading.lenient import lenient_answer
+from arm.grading.lenient import answer_in, lenient_answer
 from arm.grading.structured import is_structure, last_json
 from arm.grading.thinking import split_thinking
 from arm.method.code import executed_answer
@@ -26,7 +26,7 @@ def whole_answer(answer: str | None, truncated: bool, formats: FormatSet) -> str
 
 def prediction_in(answer: str | None, formats: FormatSet, kind: str, question: str) -> str | None:
     """What is graded of an answer: all of a block, or what the grader finds in a prose reply."""
-    return answer if formats.marks_answers or not answer else lenient_answer(answer, kind, question)
+    return answer if formats.marks_answers or not answer else answer_in(answer, kind, question)
 
 
 def as_gold(
@@ -46,7 +46,7 @@ def _likely_kind(answer: str, question: str) -> str:
     value = last_json(answer)
     if value and is_structure(value) and "\\boxed" not in answer:
         return "json"
-    return infer_kind(lenient_answer(answer, "text", question) or "", question)
+    return infer_kind(answer_in(answer, "text", question) or "", question)
 
 
 def any_answer(text: str, kind: str, question: str, formats: FormatSet = PAPER) -> str | None:

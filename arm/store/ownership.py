@@ -4,6 +4,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from arm.errors import UserError
+
 DATA_FILES = ("sft.jsonl", "validation.jsonl", "rl.jsonl", "test.jsonl", "card.json", "README.md")
 # Results come first and settings last, so what a kill leaves is neither finished nor a stranger's.
 EVALUATION_FILES = (
@@ -52,3 +54,12 @@ def clear(folder: Path, patterns: tuple[str, ...]) -> None:
         with suppress(OSError):
             for parent in path.relative_to(folder).parents:
                 (folder / parent).rmdir()
+
+
+def check_is_ours(path: Path, beginning: bytes = b'{"schema_version"') -> None:
+    """For a file that we write only at times, so that its name alone does not make it ours."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = b"".join(file.read(64).split())[: len(beginning)]
+        if not beginning.startswith(start):
+            raise UserError(f"{path} exists, and is not ARM's. Choose another --output_dir.")

@@ -17,8 +17,9 @@ from arm.grading import KINDS, comparison
 from arm.store.files import digest
 from arm.tasks import chains, word_problems
 from arm.tasks.columns import described, find_columns, gold_role, has_columns
+from arm.tasks.logs import NoAnswer
 from arm.tasks.messages import Messages
-from arm.tasks.problem import NoAnswer, Problem, is_a_column_of_numbers, read_problem, read_prompt
+from arm.tasks.problem import Problem, is_a_column_of_numbers, read_problem, read_prompt
 from arm.tasks.rows import IsHeader, Located, Row, is_data_file, read_file, read_hub
 
 CHAINS = "builtin:chains"
@@ -98,7 +99,8 @@ def golds_if_any(source: Source) -> Source:
 def describe_columns(source: Source) -> Iterator[str]:
     """Which are read and which are not, going by the first thousand rows."""
     if not source.layout and source.path != CHAINS:
-        present = {name: None for _, row in islice(_rows_with_golds(source), 1000) for name in row}
+        rows = (row for _, row in islice(_rows_with_golds(source), 1000))
+        present = {name: None for row in rows for name in row if name or row[name]}
         yield f"{source.name}: {described(source.columns, present, ('kind', 'difficulty'))}"
 
 
@@ -145,7 +147,8 @@ def convert(rows: Iterable[Located], read: Callable[[Row, int], T]) -> Iterator[
         try:
             item = read(row, number)
         except UserError as error:
-            raise UserError(f"{place}: {error}.") from error
+            advice = " To leave such rows out, set `skip_unanswered`." * isinstance(error, NoAnswer)
+            raise UserError(f"{place}: {error}.{advice}") from error
         yield item
 
 

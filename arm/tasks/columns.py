@@ -1,6 +1,8 @@
 """Which columns of a row play which role. None that looks like part of the question is dropped."""
 
+import re
 from collections.abc import Collection
+from functools import lru_cache
 from itertools import takewhile
 from string import ascii_lowercase
 from typing import Any
@@ -23,8 +25,12 @@ USUAL_NAMES = {
     "answer": ("answer", "ground_truth", "correct", "answerkey", "target", "reward_model"),
     "options": ("options", "choices"),
     "system": (
-        *("system", "system_prompt", "system_message", "system_instruction", "sys_prompt"),
-        *("system prompt", "system message", "systemprompt", "systemmessage", "developer"),
+        "system",
+        "systemprompt",
+        "systemmessage",
+        "systeminstruction",
+        "sysprompt",
+        "developer",
     ),
     "rationale": ("rationale",),
     "id": ("id",),
@@ -47,21 +53,18 @@ _DOUBTFUL = (
     *("premise", "hypothesis", "sentence", "schema", "history", "image", "images"),
     *("problem", "prompt", "messages"),
 )
-_OPTION_STEMS = (
-    "",
-    "op",
-    *(s + gap for s in ("option", "choice", "answer") for gap in ("", "_", " ")),
-)
+_OPTION_STEMS = ("", "op", "opt", "option", "choice", "answer")
 
 
 def find_columns(role: str, columns: Columns, present: Collection[str]) -> list[str]:
     """The columns that play a role: those that the user named, else the usual ones present."""
     if named := getattr(columns, role):
         return [column_key(name) for name in ([named] if isinstance(named, str) else named)]
-    found = [name for name in USUAL_NAMES.get(role, ()) if name in present][:1]
+    spelt = _by_letters(tuple(present)) if role == "system" else {name: name for name in present}
+    found = [spelt[name] for name in USUAL_NAMES.get(role, ()) if name in spelt][:1]
     if role == "question" and found:
         return list(dict.fromkeys(name for name in (*_BEFORE, *found, *_AFTER) if name in present))
-    return found or (_option_columns(present) if role == "options" else [])
+    return found or (_option_columns(_by_letters(tuple(present))) if role == "options" else [])
 
 
 def gold_role(columns: Columns) -> str:
@@ -94,7 +97,7 @@ def check_nothing_is_lost(columns: Columns, row: Row, question: str) -> None:
         return
     used = {name for role in Columns.model_fields for name in find_columns(role, columns, row)}
     asked = " ".join(question.split())
-    for name in (name for name in _DOUBTFUL if row.get(name) and name not in used):
+    for name in (name for name in row if row[name] and name not in used and _is_doubtful(name)):
         other = " ".join(_all_text(row[name]).split())
         if other not in asked and not (name in USUAL_NAMES["question"] and asked in other):
             own = ", ".join(find_columns("question", columns, row))
@@ -109,7 +112,7 @@ def described(columns: Columns, present: Collection[str], also_read: Collection[
     found = {role: names for role in roles if (names := find_columns(role, columns, present))}
     used = {name.split(".")[0] for names in found.values() for name in names}
     used |= {name for names in found.values() for name in names}
-    unused = [name for name in present if name and name not in used and name not in also_read]
+    unused = [name or "(no name)" for name in present if name not in {*used, *also_read}]
     listed = "; ".join(f"{role} from {', '.join(names)}" for role, names in found.items())
     return f"{listed}; not used: {', '.join(unused) or 'none'}"
 
@@ -134,12 +137,23 @@ def _all_text(cell: Any) -> str:
     return cell_text(cell)
 
 
-def _option_columns(present: Collection[str]) -> list[str]:
+def _is_doubtful(name: str) -> bool:
+    return name in _DOUBTFUL or bool(re.search(r"[-_ ](?:context|passage|paragraph)s?$", name))
+
+
+@lru_cache(64)
+def _by_letters(names: tuple[str, ...]) -> dict[str, str]:
+    """`System-Prompt` is `system_prompt`, and `Option (A)` is `option_a`."""
+    return {re.sub(r"[\W_]", "", name): name for name in names}
+
+
+def _option_columns(spelt: dict[str, str]) -> list[str]:
     """A, B, C; option_a, option_b; choice1, choice2"""
     for stem in _OPTION_STEMS:
         for labels in (ascii_lowercase, "012345678", "123456789")[: 3 if stem[2:] else 1]:
-            if stem + labels[0] in present and stem + labels[1] in present:
-                if stem.startswith("answer") and labels[0].isdigit():
+            if stem + labels[0] in spelt and stem + labels[1] in spelt:
+                if stem == "answer" and labels[0].isdigit():
                     continue  # several golds, more likely
-                return list(takewhile(present.__contains__, (stem + label for label in labels)))
+                names = takewhile(spelt.__contains__, (stem + label for label in labels))
+                return [spelt[name] for name in names]
     return []

@@ -17,36 +17,17 @@ def is_conversation(cell: Any) -> bool:
 
 
 def read_messages(cell: Any) -> Messages:
-    """An empty system message is none."""
+    """An empty system message is none, and so is an empty closing reply."""
     try:
         listed = json.loads(cell) if isinstance(cell, str) else cell
     except (ValueError, RecursionError) as error:
         raise UserError(f"the chat messages are not valid JSON ({error})") from error
-    messages = [m for m in map(_message, listed) if m["content"] or m["role"] != "system"]
+    messages = [m for m in map(read_message, listed) if m["content"] or m["role"] != "system"]
+    if messages and messages[-1] == {"role": "assistant", "content": ""}:
+        messages.pop()
     if not messages or not all(message["role"] and message["content"] for message in messages):
         raise UserError("chat messages need a `role` and a `content` each")
     return messages
-
-
-def in_request(cell: Any) -> Any:
-    """The messages of a logged request. Any other cell stays as it is."""
-    if not (isinstance(cell, dict) and "messages" in cell):
-        return cell
-    if cell.get("tools") or cell.get("functions"):
-        raise UserError("the request offers tools, and ARM reads only text")
-    return [{"role": "system", "content": cell.get("system")}, *read_messages(cell["messages"])]
-
-
-def in_response(cell: Any) -> Any:
-    """The reply in a logged response, or at the end of a conversation. Likewise."""
-    match cell:
-        case {"choices": [{"finish_reason": "length"}, *_]}:
-            return None  # it was cut off
-        case {"choices": [{"message": dict(message)}, *_]}:
-            return _message(message)["content"]
-        case [{"role": "system" | "developer" | "user"}, *_, {"role": "assistant"} as message]:
-            return _message(message)["content"]
-    return cell
 
 
 def without_reply(messages: Messages) -> Messages:
@@ -58,9 +39,11 @@ def without_reply(messages: Messages) -> Messages:
     return messages[: asked[-1] + 1] + [m for m in after if m["role"] != "assistant"]
 
 
-def _message(given: Any) -> dict[str, str]:
+def read_message(given: Any) -> dict[str, str]:
     if not isinstance(given, dict):
         return {"role": "", "content": ""}
+    if given.get("tool_calls") or given.get("function_call"):
+        raise UserError("a message calls a tool, and ARM reads only text")
     role = cell_text(given.get("role") or given.get("from")).lower()
     content = given.get("content") or given.get("value")
     parts = content if isinstance(content, list) else [content]

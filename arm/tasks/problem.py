@@ -1,5 +1,6 @@
 """A question with its gold answer, and how a row of any usual shape becomes one."""
 
+import ast
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -8,28 +9,24 @@ from typing import Any
 
 from arm.config.recipe import Columns, Source
 from arm.errors import UserError
-from arm.grading import KINDS, Attempt, infer_kind
+from arm.grading import JUDGE, KINDS, Attempt, infer_kind
+from arm.grading.structured import holds_an_object, is_structure, last_json
 from arm.grading.wrappers import last_box
 from arm.store.files import digest
 from arm.store.rows import QuestionRow
 from arm.tasks.columns import cells, check_nothing_is_lost, find_columns, gold_role, text_of
 from arm.tasks.conversations import (
-    in_request,
-    in_response,
     is_conversation,
     read_messages,
     without_reply,
 )
+from arm.tasks.logs import NoAnswer, in_request, in_response
 from arm.tasks.messages import Messages, as_messages, check_is_text, question_text
 from arm.tasks.options import gold_letter, labelled, read_options, with_options
 from arm.tasks.rows import Located, Row, cell_text, json_text
 
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)")
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?!\d{3}$)\d+)")
-
-
-class NoAnswer(UserError):
-    """A row's gold is empty."""
 
 
 @dataclass(frozen=True)
@@ -156,13 +153,17 @@ def is_a_column_of_numbers(rows: Iterable[Located], source: Source) -> bool:
 
 def read_gold(row: Row, source: Source) -> tuple[str, str | None]:
     """The gold, and the worked solution if they share a cell, as in GSM8K's `... #### 18`."""
-    columns = source.columns
+    columns, kind = source.columns, source.kind or read_kind(row)
     cell = in_response(cells(gold_role(columns), columns, row, required=True)[0])
-    if isinstance(cell, dict) and "ground_truth" in cell:  # verl's `reward_model`
+    if isinstance(cell, dict) and cell.keys() - {"style", "method"} == {"ground_truth"}:  # verl's
         cell = cell["ground_truth"]
-    if isinstance(cell, list | dict):
+    if isinstance(cell, list | dict) or (isinstance(cell, bool) and kind == "json"):
         cell = _structured_gold(cell, row, source)
     working, marker, gold = cell_text(cell).rpartition("\n####")
+    if kind in (JUDGE, "json") or "\n" in gold.strip():  # in prose, #### is a heading
+        working, marker, gold = "", "", cell_text(cell)
+    if kind in (None, "json") and not columns.solution and holds_an_object(gold):
+        gold = _as_json(gold, is_known=bool(kind))
     if columns.solution and not marker:
         working, gold = gold, last_box(re.sub(r"\\boxed ([^$]+)", r"\\boxed{\1}", gold)) or ""
     if not gold.strip():
@@ -172,7 +173,20 @@ def read_gold(row: Row, source: Source) -> tuple[str, str | None]:
     return gold.strip(), working.strip() or None
 
 
-def _structured_gold(cell: list[Any] | dict[str, Any], row: Row, source: Source) -> Any:
+def _as_json(gold: str, is_known: bool) -> str:
+    if is_structure(gold):
+        return gold
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return json_text(ast.literal_eval(gold))  # as pandas saves an object in a CSV
+    if is_known and (found := last_json(gold)):
+        return found
+    raise UserError(
+        "the answer holds an object, but is not JSON as a whole; "
+        + ("mend it" if is_known else "set `kind` to json to take the object, or to text or judge")
+    )
+
+
+def _structured_gold(cell: Any, row: Row, source: Source) -> Any:
     if isinstance(cell, dict) or (source.kind or read_kind(row)) == "json":
         return json_text(cell)
     if any(isinstance(item, list | dict) for item in cell):

@@ -135,6 +135,10 @@ def _parse_json(text: str, path: Path, first_line_number: int) -> Any:
 def _read_jsonl(path: Path, _: IsHeader) -> Iterator[tuple[str, Any]]:
     with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(_lines(file), 1):
+            if line.strip() in ("[", "{") and number == 1:
+                raise UserError(
+                    f"{path} is indented JSON. Put each row on a line, or name it .json."
+                )
             if line.strip():
                 yield f"line {number}", _parse_json(line.strip(), path, number)
 

@@ -3,7 +3,6 @@
 import logging
 import math
 import random
-from itertools import chain, islice
 from typing import Any
 
 from datasets import Dataset
@@ -74,11 +73,11 @@ def train_grpo(job: TrainingJob) -> dict[str, Any]:
         trainer.add_callback(validator)
     drift = None
     if not job.formats.marks_answers:
-        tests = (
-            r for r in read_jsonl(job.data.test) if len(trainer.prompt_ids(r["prompt"])) <= longest
-        )
-        count = min(MOST_QUESTIONS, questions_per_step(config))
-        probed = list(islice(chain(tests, held_out, kept), count))  # unseen ones, if there are any
+        tests = read_jsonl(job.data.test)
+        unseen = [row for row in tests if len(trainer.prompt_ids(row["prompt"])) <= longest]
+        pool = unseen or held_out or kept
+        count = min(MOST_QUESTIONS, questions_per_step(config), len(pool))
+        probed = random.Random(job.seed).sample(pool, count)
         trainer.add_callback(drift := Drift(trainer, probed, job.folder.root / "drift.jsonl"))
     fit(trainer, job.folder.metrics, spare=validator.candidates if validator else set)
     if trainer.choice.labels and config.should_save:

@@ -112,3 +112,13 @@ def test_a_local_model_and_its_next_command(cli, thinker):
     flags = ["--formats", "thinking", "--tasks", task("t.jsonl", count=40), "--max_tokens", 40]
     command = cli("estimate", "--model", thinker, *flags).out.rpartition("Next: arm ")[2]
     assert "64 RL and 16 held-out" in cli(*shlex.split(command), "--dry_run").out
+
+
+def test_it_does_not_take_an_evaluations_place(cli, server, estimate):
+    server.reply = thinking_model(lambda _: 1)
+    estimate("--limit", 3, "--dry_run")
+    flags = ["--model", "served", "--base_url", server.url, "--formats", "thinking", "--k", 4]
+    flags += ["--modes", "no_think,think", "--limit", 3, "--tasks", "my log.jsonl"]
+    cli("eval", *flags, "--output_dir", "out")
+    outcome, stored = estimate("--limit", 3, status=2)
+    assert "--overwrite" in outcome.err and "results" in stored

@@ -13,6 +13,7 @@ from arm.grading.votes import majority
 from arm.method.answers import any_answer
 from tests.tiny import ROOT, rows_of
 
+OFFLINE_KINDS = [kind for kind in KINDS if kind != "judge"]
 MILK = "Where is milk kept cold?\n(A)oven  (B)refrigerator  (C)desk drawer  (D)a garden"
 
 
@@ -116,7 +117,7 @@ def test_any_gold_is_right_as_it_stands(gold, kind):
     assert arm.is_correct(gold, gold, kind)
 
 
-@given(st.text(max_size=30), st.sampled_from(KINDS))
+@given(st.text(max_size=30), st.sampled_from(OFFLINE_KINDS))
 def test_nonsense_is_wrong_and_raises_nothing(answer, kind):
     assert not arm.is_correct(answer, "918273" if kind == "math" else "unlikely words", kind, MILK)
 

@@ -13,6 +13,7 @@ from pytest import approx
 
 from arm.run.launcher import accelerate_command
 from tests.families import FAMILIES, save_family
+from tests.thinker import run_thinker
 from tests.tiny import ARM, ROOT, TINY_RECIPE, Killed, flags, kill_while_saving, rows_of, weight_gap
 
 needs_deepspeed = pytest.mark.skipif(
@@ -114,6 +115,19 @@ def test_a_multimodal_model_with_recurrent_layers_on_two_ranks(cli, monkeypatch,
     keys |= {"sft.max_steps": 3, "sft.lora": lora, "grpo.lora": lora, "grpo.objective": "routed"}
     cli("run", TINY_RECIPE, *flags(keys | {"eval": "null", "output_dir": "run"}))
     assert weight_gap("base", "run/model") > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("lora", [None, {"r": 4}])
+def test_a_thinking_model_on_two_ranks(thinker, tmp_path, monkeypatch, config, lora):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    keys = {"accelerate": config, "num_processes": 2, "grpo.max_steps": 3, "eval": None}
+    keys |= {"grpo.lora": lora, "grpo.gradient_checkpointing": True}
+    run = run_thinker(thinker, tmp_path, **keys)
+    divergences = [row["kl"] for row in rows_of(run / "grpo/metrics.jsonl") if "kl" in row]
+    assert divergences[0] == approx(0, abs=1e-6) and divergences[-1] > 0
+    assert min(json.loads((run / "grpo/stage.json").read_text())["drift"].values()) > 0
 
 
 @needs_deepspeed

@@ -57,6 +57,14 @@ def test_an_evaluation_replaces_no_strangers_file(cli, server, name, text):
     assert contents("out") == {Path("out", name): text.encode()}
 
 
+@pytest.mark.parametrize("name", ["calibration.json", "derived.jsonl"])
+def test_a_name_that_we_use_at_times_does_not_make_a_file_ours(cli, server, name):
+    cli(*remote(server))
+    Path("out", name).write_text('{"mine": 1}')
+    assert "is not ARM's" in cli(*remote(server), "--seed", 5, "--overwrite", status=2).err
+    assert Path("out", name).read_text() == '{"mine": 1}'
+
+
 def test_an_evaluation_never_empties_its_input(cli, server):
     cli(*remote(server))
     before, words = contents("out"), ["--tasks", "out/samples.jsonl", "--overwrite"]

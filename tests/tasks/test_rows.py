@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from arm.config.recipe import Source
 from arm.errors import UserError
-from arm.tasks import problems, rows
+from arm.tasks import describe_columns, problems, rows
 from tests.tiny import jsonl
 
 EXPECTED = [("Who, me?", "007"), ("Line\nbreak", "1.10"), ("Café", "NA")]
@@ -147,11 +147,37 @@ def test_verl_parquet_keeps_its_own_system_prompt(tmp_path):
     assert (problem.prompt, problem.answer, problem.kind) == (prompt, "2", "math")
 
 
-@pytest.mark.parametrize("gold", ["response", "response.choices.0.message.content", "turns"])
-def test_a_logged_reply_can_be_the_gold(tmp_path, gold):
-    asked, reply = {"role": "user", "content": "Q"}, {"role": "assistant", "content": '{"a": 1}'}
-    row = {"request": {"system": "Be brief.", "messages": [asked]}, "turns": [asked, reply]}
-    row["response"] = {"choices": [{"message": reply, "finish_reason": "stop"}]}
-    [found] = problems(Source(path=jsonl(tmp_path / "log.jsonl", [row]), columns={"answer": gold}))
-    assert found.prompt == [{"role": "system", "content": "Be brief."}, asked]
-    assert (found.answer, found.kind) == ('{"a": 1}', "json")
+@pytest.mark.parametrize("header", ["Option (A),Option (B),System-Prompt", "OptA,OptB,sys prompt"])
+def test_punctuation_in_a_name_makes_no_difference(tmp_path, header):
+    (tmp_path / "a.csv").write_text(f"question,{header},answer\nWhich?,red,blue,Be brief.,blue\n")
+    [found] = problems(Source(path=str(tmp_path / "a.csv")))
+    assert (found.prompt[0]["content"], found.answer) == ("Be brief.", "B")
+
+
+def test_an_unread_column_is_refused_or_named(tmp_path):
+    with pytest.raises(UserError, match="'question context' may be part"):
+        read(tmp_path / "a.csv", "Question Context,question,answer\nTom has 2.,How many?,2\n")
+    (tmp_path / "a.csv").write_text("question,answer,\nHow much?,1,200\n")
+    [said] = describe_columns(Source(path=str(tmp_path / "a.csv")))
+    assert said.endswith("not used: (no name)")
+
+
+@pytest.mark.parametrize(
+    ("cell", "kind", "gold"),
+    [
+        ("Reset it.\n\n#### Note", "judge", "Reset it.\n\n#### Note"),
+        ("Reset it.\n#### Note\nCall us.", None, "Reset it.\n#### Note\nCall us."),
+        ("{'on': '2026-03-04', 'ok': True}", None, '{"on": "2026-03-04", "ok": true}'),
+        ('Here:\n```json\n{"n": 2}\n```', "json", '{"n": 2}'),
+        ({"ground_truth": 1, "note": "x"}, None, '{"ground_truth": 1, "note": "x"}'),
+        (True, "json", "true"),
+    ],
+)
+def test_golds_in_prose_or_json_are_read_whole(tmp_path, cell, kind, gold):
+    path = jsonl(tmp_path / "a.jsonl", [{"question": "Q", "answer": cell}])
+    assert [found.answer for found in problems(Source(path=path, kind=kind))] == [gold]
+
+
+def test_an_object_among_prose_needs_its_kind(tmp_path):
+    with pytest.raises(UserError, match="set `kind`"):
+        read(tmp_path / "a.jsonl", json.dumps({"question": "Q", "answer": 'Here: {"n": 2}'}))

@@ -60,6 +60,14 @@ def test_a_server_needs_only_its_switch(server):
     ]
 
 
+@pytest.mark.parametrize("mode", ["no_think", "think"])
+@pytest.mark.parametrize("text", ["<reasoning>As so.</reasoning>\n<sum>4</sum>", '["</think>"]'])
+def test_a_reply_that_quotes_markers_stays_whole(server, mode, text):
+    server.reply = lambda _: completion(text, reasoning="Hm." if mode == "think" else None)
+    with arm.Reasoner("served", base_url=server.url, formats="thinking") as reasoner:
+        assert reasoner.answer("2+2?", mode)[0].answer == text
+
+
 def test_max_loss_is_calibrated_once_and_kept_with_the_model(cli, thinking_run):
     shutil.copytree(thinking_run, "run")
     ask = ["generate", "--model", "run/model", "--max_tokens", 40, "--json", "--max_loss"]
