@@ -128,10 +128,12 @@ def _estimate(
 ) -> None:
     from arm.evaluation.estimate import estimate
     from arm.evaluation.output import print_verdict
+    from arm.store.fingerprints import without_incidentals
 
     settings = validated(Estimation, keys)
     sampled = {key: keys[key] for key in keys if key in Sampling.model_fields}  # prices may change
-    folder = Path(output_dir or f"runs/estimate-{digest([model, sampled])[:8]}")
+    name = digest([model, without_incidentals(sampled)])[:8]
+    folder = Path(output_dir or f"runs/estimate-{name}")
     if table := estimate(model, settings, folder, overwrite, dry_run):
         print(table)
         print_verdict(folder)

@@ -7,7 +7,7 @@ from functools import partial
 
 from arm.data.job import DataJob
 from arm.data.teacher import ReplyStore
-from arm.inference.asking import answered
+from arm.inference.asking import REFERENCE_SAMPLE, answered
 from arm.inference.reasoner import Reasoner
 from arm.method.answers import answer_of, as_gold, whole_answer
 from arm.models.backends.protocol import Completion
@@ -36,7 +36,7 @@ class References:
         dearest = self.formats.dearest.name
         logger.info("%d questions have no gold. Their %s answers stand in.", len(missing), dearest)
         with Reasoner(self.model, **self.settings.model_dump()) as reasoner, self.store:
-            ask = partial(reasoner.submit, mode=dearest)
+            ask = partial(reasoner.submit, mode=dearest, sample=REFERENCE_SAMPLE)
             for problem, reply in answered(missing, lambda p: ask(p.prompt), "references"):
                 whole = Completion(
                     reply.completion, reply.tokens, reply.prompt_tokens, reply.truncated
@@ -45,7 +45,8 @@ class References:
 
     def labelled(self, problems: list[Problem], removed: Counter[str]) -> list[Problem]:
         kept = list(filter(None, (p if p.answer else self._with_gold(p) for p in problems)))
-        removed["questions that the starting model gave no answer to"] += len(problems) - len(kept)
+        cause = "questions that the starting model gave no answer to (prose needs `kind: judge`)"
+        removed[cause] += len(problems) - len(kept)
         return kept
 
     def _with_gold(self, problem: Problem) -> Problem | None:

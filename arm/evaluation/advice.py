@@ -57,14 +57,20 @@ class Findings:
         blind = min(
             (-f["difference"] * saved / f["saved"] for _, f in cheaper if f["saved"] > 0), default=0
         )
-        if lost > max(self.max_loss, blind / 2):
-            return Advice.NOT_WORTH_IT, (
-                "Not worth it: the cheaper answers are right mostly by luck, so choosing for each "
-                "question does little better than choosing blindly."
+        if lost <= max(self.max_loss, blind / 2):
+            return Advice.CHOOSE, (
+                f"Worth it: a choice for each question could save about {saved:.0%}, if the model "
+                "learns to tell from the question alone."
             )
-        return Advice.CHOOSE, (
-            f"Worth it: a choice for each question could save about {saved:.0%}. That is a best "
-            "case, since the model must tell from the question alone."
+        most, least = (-end for end in self.choice["difference_interval"])
+        if most < blind or least <= self.max_loss:
+            return Advice.UNCLEAR, (
+                "No verdict: so few samples cannot tell which questions need less thought. "
+                "Raise --k."
+            )
+        return Advice.NOT_WORTH_IT, (
+            "Not worth it: the cheaper answers are right mostly by luck, so choosing for each "
+            "question does little better than choosing blindly."
         )
 
     def _obstacles(self) -> Iterator[str]:

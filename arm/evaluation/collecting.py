@@ -9,7 +9,7 @@ from dataclasses import asdict
 from itertools import islice, product
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -67,12 +67,16 @@ class Collector:
         self.refusals = Refusals(self.questions)
         check_inputs(folder, sources)
 
+    def record(self, **marks: str) -> dict[str, Any]:
+        """All that its samples depend on."""
+        record: dict[str, Any] = without_incidentals(self.settings.record(self.formats)) | marks
+        record |= {"model": self.model, "weights": model_digest(self.model)}
+        return record | {"sources": source_digests(self.sources)}
+
     @contextmanager
     def owning(self, overwrite: bool, **marks: str) -> Iterator[None]:
-        record = without_incidentals(self.settings.record(self.formats)) | marks
-        record |= {"model": self.model, "weights": model_digest(self.model)}
         with owning(self.folder):
-            claim_folder(self.folder, record | {"sources": source_digests(self.sources)}, overwrite)
+            claim_folder(self.folder, self.record(**marks), overwrite)
             yield
 
     def jobs(self) -> Iterator[Job]:

@@ -8,6 +8,7 @@ from arm.evaluation.advice import Advice, Findings
 from arm.evaluation.collecting import Collector, task_sources
 from arm.evaluation.next_command import next_command
 from arm.evaluation.outcomes import Scored, scored
+from arm.evaluation.output import check_folder
 from arm.evaluation.report import write_page
 from arm.evaluation.sample_log import SampleLog
 from arm.evaluation.samples import RESULTS, SAMPLES
@@ -24,6 +25,7 @@ from arm.tasks import golds_if_any
 
 _CHARACTERS_PER_TOKEN = 4
 _CHOICE = "best choice"
+_MARK = {"command": "estimate"}  # an evaluation has the same files
 
 
 def estimate(
@@ -41,10 +43,10 @@ def estimate(
     keys = settings.model_dump(include=set(Sampling.model_fields))
     collector = Collector(model, Evaluation(**keys, modes=list(formats.names)), sources, folder)
     if dry_run:
-        print(_spending(collector, settings))
+        afresh = check_folder(folder, collector.record(**_MARK), overwrite)
+        print(_spending(collector, settings, afresh))
         return None
-    owned = collector.owning(overwrite, command="estimate")  # an evaluation has the same files
-    with owned, Judge(settings.judge, folder / VERDICTS) as judge:
+    with collector.owning(overwrite, **_MARK), Judge(settings.judge, folder / VERDICTS) as judge:
         print(_spending(collector, settings), flush=True)
         collector.collect(judge)
         replies = ((s["completion"], s["truncated"]) for s in read_jsonl(folder / SAMPLES))
@@ -54,9 +56,10 @@ def estimate(
         return _write(found, collector, settings, has_golds)
 
 
-def _spending(collector: Collector, settings: Estimation) -> str:
+def _spending(collector: Collector, settings: Estimation, afresh: bool = False) -> str:
     requests = characters = 0
-    for job in collector.missing(SampleLog(collector.folder / SAMPLES)):
+    jobs = collector.jobs() if afresh else collector.missing(SampleLog(collector.folder / SAMPLES))
+    for job in jobs:
         requests += 1
         characters += sum(len(message["content"]) for message in job.problem.prompt)
     characters += requests * len(settings.system_prompt or "")
@@ -65,20 +68,19 @@ def _spending(collector: Collector, settings: Estimation) -> str:
     return (
         f"{collector.questions:,} questions x {len(collector.formats)} formats x {settings.k} "
         f"samples. This will spend {requests:,} requests, with about {read:,} tokens of questions "
-        f"and at most {written:,} of replies"
+        f"(the chat template's aside) and at most {written:,} of replies"
         + (f": at most about {money:,.2f} at your prices." if settings.output_price else ".")
     )
 
 
 def _write(found: Scored, collector: Collector, settings: Estimation, has_golds: bool) -> Table:
     formats, outcomes, folder = collector.formats, found.outcomes, collector.folder
-    overall = _ways(outcomes, formats)
+    max_loss = settings.max_loss / 100
+    overall = _ways(outcomes, formats, max_loss)
     fixed, choice = {name: overall[name] for name in formats.names}, overall[_CHOICE]
     priced, measure = bool(settings.output_price), "accuracy" if has_golds else "agreement"
     count = len(found.tasks)
-    findings = Findings(
-        fixed, choice, found.shares, count, has_golds, priced, settings.max_loss / 100
-    )
+    findings = Findings(fixed, choice, found.shares, count, has_golds, priced, max_loss)
     advice, lines = findings.verdict()
     if settings.temperature == 0:
         lines.append(
@@ -86,11 +88,17 @@ def _write(found: Scored, collector: Collector, settings: Estimation, has_golds:
         )
     if found.left_out:
         lines.append(f"{found.left_out:,} question(s) lack a reply or a verdict, and are left out.")
-    command = next_command(advice, collector.model, settings, formats, has_golds)
-    lines.append(f"{'Next' if advice is Advice.CHOOSE else 'To look at more questions'}: {command}")
+    if found.example:
+        lines.append(f"Answers were found and compared like this one: {found.example}")
+    if advice is Advice.CHOOSE and settings.base_url and not formats.marks_answers:
+        lines.append("Training needs the weights, so --model must be their folder or Hub id.")
+    command = next_command(advice, collector.model, settings, formats, has_golds, count)
+    lines.append(f"{'Next' if advice is Advice.CHOOSE else 'To look closer'}: {command}")
 
     names = dict.fromkeys(found.tasks.tolist())
-    by_task = {task: _ways(outcomes.of_questions(found.tasks == task), formats) for task in names}
+    by_task = {
+        task: _ways(outcomes.of_questions(found.tasks == task), formats, max_loss) for task in names
+    }
     table = estimate_table(
         by_task | {"all": overall} if len(names) > 1 else by_task, measure, priced
     )
@@ -111,7 +119,9 @@ def _write(found: Scored, collector: Collector, settings: Estimation, has_golds:
         "formats": {name: {**figures, **found.shares[name]} for name, figures in fixed.items()},
         "best_choice": {
             **choice,
-            "format_share": dict(zip(formats.names, outcomes.best_choice()[1], strict=True)),
+            "format_share": dict(
+                zip(formats.names, outcomes.best_choice(max_loss)[1], strict=True)
+            ),
         },
         "tasks": by_task,
         "refused": collector.refusals.listed,
@@ -120,6 +130,6 @@ def _write(found: Scored, collector: Collector, settings: Estimation, has_golds:
     return table
 
 
-def _ways(outcomes: Outcomes, formats: FormatSet) -> dict[str, Figures]:
+def _ways(outcomes: Outcomes, formats: FormatSet, max_loss: float) -> dict[str, Figures]:
     fixed = {str(name): outcomes.always(index) for index, name in enumerate(formats.names)}
-    return fixed | {_CHOICE: outcomes.best_choice()[0]}
+    return fixed | {_CHOICE: outcomes.best_choice(max_loss)[0]}

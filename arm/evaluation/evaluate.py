@@ -22,8 +22,11 @@ def evaluate(
     curves: Path | None = None,
     verdicts: Path | None = None,
     notes: Sequence[str] = (),
+    start: Path | None = None,
 ) -> list[Result]:
-    """`curves`, a metrics file of RL, and `notes` are for the report. `verdicts` are a judge's."""
+    """`curves`, a metrics file of RL, and `notes` are for the report, and so is `start`, an
+    evaluation of the model before training. `verdicts` are a judge's.
+    """
     sources = task_sources(settings)
     if any(source.unlabelled for source in sources):
         raise UserError("An evaluation needs golds. `arm estimate` works without them.")
@@ -34,7 +37,7 @@ def evaluate(
             collector.rewrite(judged(read_jsonl(folder / SAMPLES), judge))
         refused, notes = collector.refusals.listed, [*collector.notes, *notes]
         formats, lenient = collector.formats, settings.lenient
-        return write_results(folder, model, formats, lenient, curves, refused, notes)
+        return write_results(folder, model, formats, lenient, curves, refused, notes, start)
 
 
 def describe(settings: Evaluation) -> Iterator[str]:

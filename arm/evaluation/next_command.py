@@ -13,7 +13,12 @@ _RECIPE_KEYS = {"formats", "kind", "judge", "system_prompt", "data_dir"}
 
 
 def next_command(
-    advice: Advice, model: str, settings: Estimation, formats: FormatSet, has_golds: bool
+    advice: Advice,
+    model: str,
+    settings: Estimation,
+    formats: FormatSet,
+    has_golds: bool,
+    asked: int,
 ) -> str:
     tasks = ",".join(task.path for task in settings.tasks)
     given = settings.model_dump(mode="json", exclude_defaults=True)
@@ -25,16 +30,26 @@ def next_command(
         return shlex.join(["arm", *words.split(), *_flags(keys)])
 
     if advice is not Advice.CHOOSE:
-        return command("estimate", given, tasks=tasks, limit=5 * (settings.limit or 1000))
+        if advice is Advice.UNCLEAR or not settings.limit or asked < settings.limit:
+            return command("estimate", given, tasks=tasks, k=2 * settings.k)
+        return command("estimate", given, tasks=tasks, limit=5 * settings.limit)
     if formats.marks_answers:  # it is trained already, and the dial can make the choice
         dial = {"max_loss": settings.max_loss, "calibration": tasks}
         if not has_golds:
             return command("serve", Generation.model_fields, **dial)
         kept = {*Generation.model_fields, *Scoring.model_fields, "data_dir"}
         return command("eval", kept, tasks=tasks, max_loss=settings.max_loss)
+    if isinstance(files := settings.backend_options.get("tokenizer"), str):
+        model = files  # a server's name for it is no folder
     recipe = "smollm3-thinking" if "smollm3" in model.lower() else "qwen3-thinking"
     data = {"questions": tasks} | ({} if has_golds else {"unlabelled": True})
-    return command(f"run {recipe}", _RECIPE_KEYS, data=data)
+    sampling = {key: given[key] for key in ("max_tokens", "temperature", "top_p") if key in given}
+    rollouts = {
+        "max_completion_length": given.get("max_tokens"),
+        "temperature": given.get("temperature"),
+    }
+    keys = {"grpo": {key: value for key, value in rollouts.items() if value}, "eval": sampling}
+    return command(f"run {recipe}", _RECIPE_KEYS, data=data, **keys)
 
 
 def _flags(keys: dict[str, Any], prefix: str = "") -> Iterator[str]:

@@ -25,6 +25,7 @@ class Scored:
     tasks: np.ndarray  # of each question
     left_out: int  # questions that lack a reply, or a judge's verdict
     shares: dict[str, dict[str, float]]  # by format: `cut_off`, `no_answer` and `other_format`
+    example: str | None  # without golds, a reference answer and its kind
 
 
 def scored(
@@ -40,6 +41,7 @@ def scored(
             continue
         question.sort(key=lambda sample: (formats.names.index(sample["mode"]), sample["sample"]))
         tasks.append(question[0]["task"])
+        has_golds = bool(question[0]["answer"])
         attempts += _attempts(question, formats, settings)
         counts += [(sample["tokens"], sample["prompt_tokens"]) for sample in question]
         for sample in question:
@@ -55,11 +57,13 @@ def scored(
     tokens_qfk, prompt_tokens_qfk = np.array(counts).T.reshape(2, -1, *shape)
     outcomes = Outcomes(right_qfk, tokens_qfk, prompt_tokens_qfk, settings.prices)
     replies = len(tasks) * settings.k
+    compared = (f"{a.gold[:80]!r}, as {a.kind}." for a in attempts if a.gold and not has_golds)
     return Scored(
         outcomes.of_questions(whole_q),
         np.array(tasks)[whole_q],
         left_out + int((~whole_q).sum()),
         {str(name): {k: n / replies for k, n in own.items()} for name, own in faults.items()},
+        next(compared, None),
     )
 
 

@@ -95,9 +95,13 @@ def write_results(
     curves: Path | None = None,
     refused: Sequence[dict[str, str]] = (),
     notes: Sequence[str] = (),
+    start: Path | None = None,
 ) -> list[Result]:
     results = summarise(stored_samples(folder), model, formats, lenient)
-    lines = [*verdict.of_evaluation(results, scored_samples(folder)), *notes]
+    lines = verdict.of_evaluation(results, scored_samples(folder))
+    if start:
+        lines[1:1] = verdict.against_the_start(results, folder, start)
+    lines += notes
     if unscored := sum(result["unscored"] for result in results):
         lines.append(f"{unscored:,} answer(s) got no verdict from the judge, and are left out.")
     if refused:
@@ -128,7 +132,8 @@ def warn_of_invalid_replies(folder: Path) -> None:
 
 
 def print_run(folder: RunFolder) -> None:
-    for title, found in (("After SFT", folder.sft_evaluation), ("Final model", folder.evaluation)):
+    before = {"Starting model": folder.start_evaluation, "After SFT": folder.sft_evaluation}
+    for title, found in (before | {"Final model": folder.evaluation}).items():
         if (found / RESULTS).exists():
             results = stored_results(found)
             print(f"\n{title}: {results[0]['model']}\n{results_table(results)}")

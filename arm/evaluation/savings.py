@@ -41,15 +41,28 @@ class Outcomes:
     def always(self, format: int) -> Figures:
         return self._figures(np.full(self.right[:, 0].shape, format))
 
-    def best_choice(self) -> tuple[Figures, list[float]]:
-        """With the share of each format. A sample is scored in the cheapest of the formats that did
-        best on the other half of its question's samples, so a lucky guess earns nothing.
+    def best_choice(self, max_loss: float) -> tuple[Figures, list[float]]:
+        """With the share of each format. A sample is scored in the format that the other half of
+        its question's samples picks, so a lucky guess earns nothing.
+
+        That is the cheapest of those that did best there. If this loses more than `max_loss`, it
+        is the cheapest that never failed there, or else the dearest.
         """
-        _, formats, samples = self.right.shape
-        chosen_qk = np.zeros(self.right[:, 0].shape, dtype=int)
+        chosen_qk = self._chosen(cautious=False)
+        if self._figures(chosen_qk)["difference"] < -max_loss:
+            chosen_qk = self._chosen(cautious=True)
+        shares = [float((chosen_qk == format).mean()) for format in range(self.right.shape[1])]
+        return self._figures(chosen_qk), shares
+
+    def _chosen(self, cautious: bool) -> np.ndarray:
+        chosen_qk, samples = np.zeros(self.right[:, 0].shape, dtype=int), self.right.shape[2]
         for scored, others in (halves(samples), halves(samples)[::-1]):
-            chosen_qk[:, scored] = self.right[:, :, others].mean(axis=2).argmax(axis=1)[:, None]
-        return self._figures(chosen_qk), [float((chosen_qk == f).mean()) for f in range(formats)]
+            score_qf = self.right[:, :, others].mean(axis=2)
+            if cautious:
+                score_qf = score_qf == 1
+                score_qf[:, -1] = True
+            chosen_qk[:, scored] = score_qf.argmax(axis=1)[:, None]
+        return chosen_qk
 
     def _figures(self, chosen_qk: np.ndarray) -> Figures:
         def chosen(values_qfk: np.ndarray) -> np.ndarray:

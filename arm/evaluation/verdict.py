@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from arm.evaluation import intervals
 from arm.evaluation.metrics import mean_over_tasks
 from arm.evaluation.paired import Difference, differences
-from arm.evaluation.samples import setting_label
+from arm.evaluation.samples import scored_samples, setting_label, stored_results
 from arm.store.rows import Result, Sample
 
 _AS_GOOD = 0.01  # a format within this much of the dearest one's accuracy serves a task as well
@@ -71,6 +73,21 @@ def of_evaluation(results: list[Result], samples: Iterable[Sample]) -> list[str]
         lines += _as_good_without_choosing(sides[name], [sides[f] for f in cheaper if f in found])
         lines += _best_by_task(results, dearest)
     return lines
+
+
+def against_the_start(results: list[Result], folder: Path, start: Path) -> list[str]:
+    """Training may have harmed the dearest format too, which would hide the loss."""
+    means = {_label(mean): mean for mean in mean_over_tasks(results)}
+    [before] = mean_over_tasks(stored_results(start))
+    name = "the starting model"
+    samples = chain(
+        ((_label(sample), sample) for sample in scored_samples(folder)),
+        ((name, sample) for sample in scored_samples(start)),
+    )
+    if not (found := differences(samples, reference=name).get("adaptive")):
+        return []
+    own = Side("adaptive", means["adaptive"]["accuracy"], means["adaptive"]["tokens_per_sample"])
+    return [against(own, Side(name, before["accuracy"], before["tokens_per_sample"]), found)]
 
 
 def other_way_round(found: Difference) -> Difference:

@@ -14,6 +14,7 @@ from arm.grading.thinking import split_thinking
 from arm.grading.wrappers import boxes, unwrap
 
 _LAST_CHARACTERS = 20_000  # an answer is not further from the end, and patterns stay quick
+_MOST_WORDS = 12  # of an answer that is not prose
 
 _TAGGED = re.compile(r"<(answer|final_answer|solution)>((?:(?!<\1>).)*?)</\1>", re.I | re.S)
 _LEAD_IN = re.compile(
@@ -87,6 +88,18 @@ def answer_in(reply: str, kind: str, question: str) -> str | None:
         return _chosen(lines[-1], question) or _chosen(lines[0], question)
     bold = _BOLD.findall(lines[-1])
     return str(bold[0]) if len(bold) == 1 and not _HEDGE.search(lines[-1]) else lines[-1]
+
+
+def is_prose(reply: str, question: str) -> bool:
+    """Whether it is too long to be an answer, and neither marks one nor ends in a sum's result."""
+    reply = reply[-_LAST_CHARACTERS:]
+    marked = (text if exact else _stated(text, "text", "") for _, text, exact in _marks(reply))
+    if len(reply.split()) <= _MOST_WORDS or any(
+        0 < len((m or "").split()) <= _MOST_WORDS for m in marked
+    ):
+        return False
+    ending = re.sub(r"^\W*\d+[.)] ", "", reply.strip().rpartition("\n\n")[2], flags=re.MULTILINE)
+    return not (re.search(r"\d", ending) and re.search(r"\d|[Hh]ow m(?:any|uch)", question))
 
 
 def _marks(reply: str) -> Iterator[tuple[int, str, bool]]:

@@ -12,6 +12,7 @@ from arm.models.backends.refusals import Refusals
 from arm.tasks.problem import Problem
 
 T = TypeVar("T")
+REFERENCE_SAMPLE = -2  # no graded reply shares its seed, or the two would agree by construction
 
 
 def answered(

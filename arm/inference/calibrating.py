@@ -11,7 +11,7 @@ from arm.config.judge import required
 from arm.config.recipe import Generation, Source
 from arm.errors import UserError
 from arm.grading import JUDGE
-from arm.inference.asking import answered
+from arm.inference.asking import REFERENCE_SAMPLE, answered
 from arm.inference.judge import Judge
 from arm.inference.losses import Losses
 from arm.inference.modes import Reply
@@ -119,7 +119,7 @@ def _bare_key(prompt: Messages) -> str:
 def _with_references(asked: list[Problem], reasoner: Reasoner) -> Iterator[Problem]:
     formats, unlabelled = reasoner.formats, [problem for problem in asked if not problem.answer]
     yield from (problem for problem in asked if problem.answer)
-    ask = partial(reasoner.submit, mode=formats.dearest.name, sample=-2)  # apart from `measure`'s
+    ask = partial(reasoner.submit, mode=formats.dearest.name, sample=REFERENCE_SAMPLE)
     for problem, reply in answered(unlabelled, lambda problem: ask(problem.prompt), "references"):
         if gold := as_gold(_answer(reply, formats), formats, problem.kind, problem.question):
             yield replace(problem, answer=gold[0], kind=gold[1])

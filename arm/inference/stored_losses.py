@@ -30,8 +30,10 @@ def save_losses(losses: Losses, model: str, settings: Generation, formats: Forma
         logger.warning("The calibration is not stored, since the model is no folder here.")
         return
     file = Path(folder, CALIBRATION_FILE)
-    action = "Replacing" if file.exists() else "Storing"
-    logger.info("%s the calibration in %s", action, file)
+    if file.exists():
+        logger.warning("Replacing %s, by one of %d questions.", file, len(losses.correct))
+    else:
+        logger.info("Storing the calibration in %s", file)
     made_with = {"model": _identity(file, formats), "sampling": _sampling(settings)}
     try:
         write_json(file, made_with | {"losses": asdict(losses)})

@@ -1,13 +1,17 @@
 """One reply of a thinking model: forced to think or not to, and within a cap."""
 
+import logging
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from arm.errors import UserError
 from arm.grading.thinking import split_for_a_client
 from arm.method.thinking import NO_THINK, THINK, ThinkingFormats
 from arm.models.backends.protocol import Backend, Completion, OnText, Refused, Request, reseeded
+
+logger = logging.getLogger(__name__)
 
 _HALF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 _NEEDS_TOKENS = (
@@ -29,7 +33,8 @@ async def generate(
         one_more = replace(request, max_tokens=fork.position + 1, more_sampling=barred)
         request = _going_on(request, (await backend.generate(one_more)).text)
     cap = request.max_thinking_tokens
-    if forced == NO_THINK or not cap or cap >= request.max_tokens:
+    closing = len(renderer.encode(formats.closed(formats[THINK].prefill)))
+    if forced == NO_THINK or not cap or cap + closing >= request.max_tokens:
         return await backend.generate(request, on_text)
     begun = await backend.generate(replace(request, max_tokens=cap), on_text)
     if begun.truncated:
@@ -73,4 +78,13 @@ async def _by_the_switch(
     switched = replace(request, prefill="", template_kwargs={formats.switch: may_think})
     completion = await backend.generate(switched, follow if on_text else None)
     parts = split_for_a_client(completion.text, may_think)
+    if forced == THINK and not parts[0]:
+        _warn_that_it_chose()
     return replace(completion, text=formats.render(*parts))
+
+
+@cache
+def _warn_that_it_chose() -> None:
+    logger.warning(
+        "The switch only lets a model think, and it did not. Forcing it %s", _NEEDS_TOKENS
+    )

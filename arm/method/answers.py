@@ -2,7 +2,7 @@
 
 from arm.grading import infer_kind, most_characters
 from arm.grading.choice import options_in
-from arm.grading.lenient import answer_in, lenient_answer
+from arm.grading.lenient import answer_in, is_prose, lenient_answer
 from arm.grading.structured import is_structure, last_json
 from arm.grading.thinking import split_thinking
 from arm.method.code import executed_answer
@@ -35,17 +35,23 @@ def as_gold(
     """A gold and its kind, for a question that has none: the dearest format's own answer."""
     if not answer:
         return None
-    kind = kind or _likely_kind(answer, question)
+    if not (kind := kind or _likely_kind(answer, formats, question)):
+        return None
     gold = prediction_in(answer, formats, kind, question)
     return (gold, kind) if gold and len(gold) <= most_characters(kind) else None
 
 
-def _likely_kind(answer: str, question: str) -> str:
+def _likely_kind(answer: str, formats: FormatSet, question: str) -> str | None:
+    """None for prose, whose closing words say nothing of whether two replies agree."""
     if options_in(question):
         return "choice"
     value = last_json(answer)
     if value and is_structure(value) and "\\boxed" not in answer:
         return "json"
+    if formats.marks_answers:
+        return infer_kind(answer, question)
+    if is_prose(answer, question):
+        return None
     return infer_kind(answer_in(answer, "text", question) or "", question)
 
 

@@ -9,10 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from arm.config.recipe import Generation, Recipe, Source, Training
+from arm.config.formats import is_thinking
+from arm.config.recipe import Evaluation, Generation, Recipe, Source, Training
 from arm.data.job import DataJob
 from arm.errors import UserError
 from arm.method.objectives import BUNDLED_OBJECTIVES
+from arm.method.thinking import THINK
 from arm.models.saved import recipe_formats
 from arm.store.files import file_digest, read_json
 from arm.store.fingerprints import code_digests, given_keys, model_digest, without_incidentals
@@ -132,7 +134,7 @@ def _eval_settings(recipe: Recipe) -> dict[str, Any]:
 
 
 def _eval(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
-    """The final model, and the SFT model beside it."""
+    """The final model, and beside it the one that RL began with."""
     from arm.evaluation.evaluate import evaluate
 
     assert recipe.eval is not None
@@ -143,19 +145,26 @@ def _eval(recipe: Recipe, folder: RunFolder) -> dict[str, Any]:
     if folder.data.test.stat().st_size:
         held_out = Source(path=str(folder.data.test), name="held-out", kind=held_out_grader(recipe))
         update["tasks"] = [held_out, *recipe.eval.tasks]
+        if _reference(recipe) and recipe.eval.max_loss and not recipe.eval.calibration:
+            # Stand-ins are no golds, and the calibration must not call agreement accuracy.
+            update["calibration"] = [held_out.model_copy(update={"unlabelled": True})]
     settings = recipe.eval.model_copy(update=update)
 
     measure = partial(evaluate, overwrite=True, verdicts=folder.verdicts)
     if recipe.sft and recipe.grpo and settings.sft_modes:
-        before = settings.model_copy(
-            update={"modes": settings.sft_modes, "token_budget": [], "max_loss": None}
-        )
-        measure(str(folder.sft.model), before, folder.sft_evaluation)
+        measure(str(folder.sft.model), _only(settings.sft_modes, settings), folder.sft_evaluation)
+    elif recipe.grpo and is_thinking(recipe.formats):
+        measure(str(recipe.model), _only([THINK], settings), folder.start_evaluation)
+        measure = partial(measure, start=folder.start_evaluation)
     trained = _trained(recipe, folder)
     model = trained[-1].model if trained else recipe.model
     notes = list(_notes(recipe, folder))
     measure(str(model), settings, folder.evaluation, curves=folder.grpo.metrics, notes=notes)
     return {}
+
+
+def _only(modes: list[str], settings: Evaluation) -> Evaluation:
+    return settings.model_copy(update={"modes": modes, "token_budget": [], "max_loss": None})
 
 
 def _notes(recipe: Recipe, folder: RunFolder) -> Iterator[str]:
@@ -206,7 +215,9 @@ STAGES = {
         ),
         Stage(
             "eval",
-            lambda run: dict.fromkeys([run.sft_evaluation, run.evaluation], EVALUATION_FILES),
+            lambda run: dict.fromkeys(
+                [run.start_evaluation, run.sft_evaluation, run.evaluation], EVALUATION_FILES
+            ),
             lambda run: run.evaluation / "results.json",
             _eval_settings,
             _eval,

@@ -57,6 +57,7 @@ class RunFolder:
         self.sft = TrainingFolder(root / "sft", root / "sft" / "model")
         self.grpo = TrainingFolder(root / "grpo", root / "model")
         self.evaluation, self.sft_evaluation = root / "eval", root / "eval_sft"
+        self.start_evaluation = root / "eval_start"  # of a thinking model, before RL
         self.adapter = root / "adapter"
 
     def outdates(self, evaluation: Path, weights: str) -> bool:

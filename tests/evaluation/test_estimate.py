@@ -3,10 +3,14 @@
 import json
 import random
 import shlex
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from arm.evaluation.advice import Findings
+from arm.evaluation.savings import Outcomes
 from arm.method.formats import Format
 from arm.tasks.messages import as_messages
 from tests.fake_server import arm_model, completion
@@ -116,9 +120,37 @@ def test_a_local_model_and_its_next_command(cli, thinker):
 
 def test_it_does_not_take_an_evaluations_place(cli, server, estimate):
     server.reply = thinking_model(lambda _: 1)
-    estimate("--limit", 3, "--dry_run")
+    estimate("--limit", 3, "--dry_run")  # writes the questions
     flags = ["--model", "served", "--base_url", server.url, "--formats", "thinking", "--k", 4]
     flags += ["--modes", "no_think,think", "--limit", 3, "--tasks", "my log.jsonl"]
     cli("eval", *flags, "--output_dir", "out")
     outcome, stored = estimate("--limit", 3, status=2)
     assert "--overwrite" in outcome.err and "results" in stored
+
+
+@pytest.mark.parametrize("ending", ["\n\nLet me know if I can help!", "\n1. Price\n2. Terms"])
+def test_prose_does_not_agree_by_its_closing_words(estimate, server, ending):
+    def reply(body):
+        thinks = body["chat_template_kwargs"]["enable_thinking"]
+        text = (
+            f"You should {'not ' * thinks}sign this contract, for the reasons that follow.{ending}"
+        )
+        return completion(text, reasoning="Hm." if thinks else None)
+
+    server.reply = reply
+    _, results = estimate("--limit", 6, golds=False)
+    assert results["advice"] == "unclear" and "--kind judge" in results["verdict"][0]
+
+
+def test_noisy_hard_questions_do_not_hide_the_easy_ones():
+    """Two in five are always right. On the rest, thinking lifts the chance from 0.5 to 0.75."""
+    rng, advice = np.random.default_rng(0), []
+    tokens = np.broadcast_to(np.array([50, 1000])[:, None], (200, 2, 4))
+    faults = {"think": Counter(other_format=0, no_answer=0, cut_off=0)}
+    for _ in range(50):
+        chances = np.array([[1, 1]] * 80 + [[0.5, 0.75]] * 120)[:, :, None]
+        found = Outcomes(1.0 * (rng.random(tokens.shape) < chances), tokens, 0 * tokens)
+        fixed = {"no_think": found.always(0), "think": found.always(1)}
+        findings = Findings(fixed, found.best_choice(0.02)[0], faults, 200, True, False, 0.02)
+        advice.append(findings.verdict()[0])
+    assert advice.count("not_worth_it") <= 5

@@ -61,7 +61,8 @@ def test_the_run_reports_its_saving_and_its_drift(thinking_run):
     assert first["formats/no_think/share"] < 0.01 < 0.99 < first["formats/think/share"]
     drift = json.loads((thinking_run / "grpo/stage.json").read_text())["drift"]
     assert 0 < max(drift.values()) < 0.05 and len(drift) == 2
-    assert "has drifted by" in (thinking_run / "eval/report.html").read_text()
+    report = (thinking_run / "eval/report.html").read_text()
+    assert "has drifted by" in report and "Against the starting model" in report
     assert not (thinking_run / "sft").exists()
 
 
