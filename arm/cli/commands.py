@@ -220,7 +220,7 @@ def _recipes(name: str | None = None) -> None:
         return
     for bundled, path in bundled_recipes().items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
-        print(f"{bundled:<20}{summary}")
+        print(f"{bundled:<21} {summary}")
 
 
 def _names_a_file(text: str) -> bool:

@@ -24,6 +24,7 @@ from arm.config.settings import Many, Settings, overridden, validated
 from arm.config.yaml_files import BUNDLED, read_yaml
 from arm.errors import UserError, unknown
 from arm.method.formats import PAPER, FormatSet
+from arm.method.objectives import can_spare_the_text
 
 THINKING_BETA = 5.0  # the KL term is all that holds a thinking model's text in place
 _VLLM_OPTIONS = {"data_parallel_size", "tensor_parallel_size", "max_model_len"}
@@ -158,7 +159,7 @@ class GRPO(ObjectiveSettings, Training):
     def for_thinking(self) -> Self:
         """By default only the choice is trained, and the text is held where it was."""
         own = self.unless_given(objective="routed")
-        if own.objective != "routed" or own.objective_options.get("train_text"):
+        if not can_spare_the_text(own.objective) or own.objective_options.get("train_text"):
             return own
         options = {"train_text": False} | own.objective_options
         return own.unless_given(beta=THINKING_BETA).model_copy(

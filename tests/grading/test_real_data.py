@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 import arm
 from arm.grading.wrappers import unwrap
 from data_prep.convert_published_outputs import converted
@@ -18,11 +20,12 @@ def test_every_benchmark_gold_is_accepted_as_a_bare_answer(shared_data):
     assert [answer for answer in rejected if answer.strip()] == []
 
 
-def test_other_rows_golds_are_rejected(shared_data):
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
+def test_other_rows_golds_are_rejected(shared_data, stride):
     rng, accepted, tried = random.Random(0), [], 0
     for path in sorted(shared_data.glob("benchmarks/*/*_test.jsonl")):
         rows = rows_of(path)
-        for row in rows:
+        for row in rows[::stride]:
             other = unwrap(rng.choice(rows)["answer"])
             if other.casefold() != unwrap(row["answer"]).casefold():
                 tried += 1

@@ -22,7 +22,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS_MORE_THAN_A_CPU = ("qwen2.5", "qwen3", "smollm2", "--base_url")
 
 
-def steps(page):
+def steps(page, skipped=NEEDS_MORE_THAN_A_CPU):
     """("arm", words), ("python", code) or ("file", name, code), in the order of the page."""
     for language, name, code in re.findall(
         r'```(bash|python)(?: title="(.+)")?\n((?s:.*?))```', page.read_text()
@@ -30,9 +30,7 @@ def steps(page):
         if language == "python":
             yield ("file", name, code) if name else ("python", code)
         for line in code.splitlines():
-            if line.startswith("arm ") and not any(
-                word in line.lower() for word in NEEDS_MORE_THAN_A_CPU
-            ):
+            if line.startswith("arm ") and not any(word in line.lower() for word in skipped):
                 yield "arm", shlex.split(line, comments=True)[1:]
 
 
@@ -81,7 +79,7 @@ def test_the_guide_from_a_request_log_to_a_served_model(cli, server, tiny_model)
     jsonl("log.jsonl", map(logged, range(40)))
     server.reply = teacher
     (_, [*copy, _, name]), *commands, (_, serve), (_, client_code) = steps(
-        ROOT / "docs/own-data.md"
+        ROOT / "docs/own-data.md", skipped=()
     )
     edits = {
         "model": tiny_model,

@@ -19,7 +19,9 @@ from tests.tiny import ARM, ROOT, TINY_RECIPE, Killed, flags, kill_while_saving,
 needs_deepspeed = pytest.mark.skipif(
     not find_spec("deepspeed"), reason="DeepSpeed is not installed"
 )
-CONFIGS = ["ddp", pytest.param("zero3", marks=needs_deepspeed)]
+ZERO3 = pytest.param("zero3", marks=needs_deepspeed)
+CONFIGS = ["ddp", ZERO3]
+SLOW_DDP = pytest.param("ddp", marks=pytest.mark.slow)  # the test of resuming runs it too
 SLOW_CONFIGS = [pytest.param("zero2", marks=[needs_deepspeed, pytest.mark.slow])]
 ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu", "PYTHONPATH": str(ROOT)}
 
@@ -64,7 +66,7 @@ def test_a_model_from_scratch_under_zero3(cli, monkeypatch):
     assert weight_gap("run/sft/initial", "run/sft/model") > 0
 
 
-@pytest.mark.parametrize("config", CONFIGS + SLOW_CONFIGS)
+@pytest.mark.parametrize("config", [SLOW_DDP, ZERO3, *SLOW_CONFIGS])
 def test_a_recipe_runs_on_two_ranks(cli, tiny_model, monkeypatch, config):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     keys = {"model": tiny_model, "accelerate": config, "num_processes": 2, "output_dir": "run"}

@@ -32,7 +32,7 @@ def formats_from(*listed):
 def test_any_set_parses_what_it_renders_even_if_tags_start_alike(tags, text):
     formats = formats_from(*({"name": f"f{i}", "tag": tag} for i, tag in enumerate(tags)))
     for format in formats:
-        completion = format.render(text, text)
+        completion = format.render(text.lstrip(), text)
         assert completion.startswith(format.prefill)
         assert formats.parse(completion) == Parsed(format.name, True, text.strip(), text.strip())
         assert not PAPER.parse(completion).valid

@@ -288,6 +288,7 @@ def test_a_killed_score_leaves_old_results_whole_or_none(cli, faults):
         rows = [{"question": "2+2", "answer": 4, "completion": render(D, answer)}]
         return ["score", jsonl("in.jsonl", rows), "--output_dir", "out", "--overwrite"]
 
+    cli(*score("4"))
     words = score("5")
     with faults.after(10**6):
         cli(*words)

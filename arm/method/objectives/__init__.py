@@ -38,6 +38,12 @@ def load_objective(name: str, token_price: float, options: dict[str, Any]) -> Ob
         raise UserError(f"objective_options of '{name}': {error}") from error
 
 
+def can_spare_the_text(name: str) -> bool:
+    """Whether this is a bundled objective that can train the choice alone."""
+    found = BUNDLED_OBJECTIVES.get(name)
+    return found is not None and "train_text" in inspect.signature(found).parameters
+
+
 def forced_formats(objective: Objective, formats: FormatSet, size: int) -> list[FormatSpec | None]:
     names = _each(objective, "forced", objective.forced(formats.names, size), size)
     return [formats[name] if name else None for name in names]
