@@ -63,7 +63,7 @@ class Findings:
                 "learns to tell from the question alone."
             )
         most, least = (-end for end in self.choice["difference_interval"])
-        if most < blind or (least <= self.max_loss and lost < 0.75 * blind):
+        if most < blind or least <= self.max_loss:
             return Advice.UNCLEAR, (
                 "No verdict: so few samples cannot tell which questions need less thought. "
                 "Raise --k."

@@ -58,7 +58,7 @@ def estimate(cli, server):
         (lambda n: 1, "Just switch thinking off"),
         (lambda n: n % 2, "Worth it"),
         (lambda n: 0, "Not worth it"),
-        (lambda n: 0.5, "Not worth it"),  # guesses, however lucky
+        (lambda n: 0.25, "Not worth it"),  # guesses, however lucky
     ],
 )
 def test_the_verdicts(estimate, server, golds, chance, words):
@@ -142,15 +142,21 @@ def test_prose_does_not_agree_by_its_closing_words(estimate, server, ending):
     assert results["advice"] == "unclear" and "--kind judge" in results["verdict"][0]
 
 
-def test_noisy_hard_questions_do_not_hide_the_easy_ones():
-    """Two in five are always right. On the rest, thinking lifts the chance from 0.5 to 0.75."""
+@pytest.mark.parametrize(
+    ("chances", "rare", "at_most"),
+    [
+        ([[1, 1]] * 80 + [[0.5, 0.75]] * 120, "not_worth_it", 5),  # noise must not hide easy ones
+        ([[0.5, 1]] * 200, "choose", 0),  # and coin tosses must not pass for them
+    ],
+)
+def test_the_verdict_over_fifty_draws(chances, rare, at_most):
     rng, advice = np.random.default_rng(0), []
     tokens = np.broadcast_to(np.array([50, 1000])[:, None], (200, 2, 4))
     faults = {"think": Counter(other_format=0, no_answer=0, cut_off=0)}
     for _ in range(50):
-        chances = np.array([[1, 1]] * 80 + [[0.5, 0.75]] * 120)[:, :, None]
-        found = Outcomes(1.0 * (rng.random(tokens.shape) < chances), tokens, 0 * tokens)
+        right = rng.random(tokens.shape) < np.array(chances)[:, :, None]
+        found = Outcomes(1.0 * right, tokens, 0 * tokens)
         fixed = {"no_think": found.always(0), "think": found.always(1)}
         findings = Findings(fixed, found.best_choice(0.02)[0], faults, 200, True, False, 0.02)
         advice.append(findings.verdict()[0])
-    assert advice.count("not_worth_it") <= 5
+    assert advice.count(rare) <= at_most

@@ -93,6 +93,13 @@ def test_lora_gives_an_adapter_for_the_untouched_model(thinker, tmp_path):
     ).read_text()
 
 
+@pytest.mark.slow
+def test_lora_learns_it_too_in_more_steps(thinker, tmp_path):
+    keys = {"lora": {"r": 16, "lora_alpha": 32}, "learning_rate": 3e-3, "max_steps": 150}
+    run = run_thinker(thinker, tmp_path, **{f"grpo.{key}": keys[key] for key in keys}, eval=None)
+    assert_thinks_when_it_pays(thinker, run / "model")
+
+
 def test_mistakes_are_found_before_any_work(cli, tiny_model, thinker):
     with pytest.raises(UserError, match="has no SFT"):
         load_recipe("own-data", {"formats": "thinking"})
