@@ -111,7 +111,7 @@ def test_inferred_kinds(gold, kind):
 
 @given(
     st.text("ab1 .,$*{}()\\^/_", min_size=1, max_size=12).filter(str.strip),
-    st.sampled_from([*KINDS, None]),
+    st.sampled_from([*OFFLINE_KINDS, None]),
 )
 def test_any_gold_is_right_as_it_stands(gold, kind):
     assert arm.is_correct(gold, gold, kind)
