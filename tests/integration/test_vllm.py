@@ -128,7 +128,7 @@ def check_against_transformers(reasoner, model):
             assert ours[0].prompt_tokens == theirs[0].prompt_tokens
         request = plain._request(QUESTIONS[0], 0)
         chances = [
-            torch.tensor(r._start(r._modes.tag_logprobs(request)).result()).softmax(0)
+            torch.tensor(r._loop.start(r._modes.tag_logprobs(request)).result()).softmax(0)
             for r in (plain, reasoner)
         ]
         torch.testing.assert_close(*chances, atol=0.01, rtol=0)
