@@ -1,4 +1,4 @@
-# As much of smollm3-thinking as a CPU with 16 GB does in an hour or two: twelve questions, each sampled once.
+# A trial of smollm3-thinking for a CPU with 20 GB: twelve questions, each sampled once in each format.
 model: HuggingFaceTB/SmolLM3-3B
 formats: thinking
 adapter: true

@@ -2,13 +2,13 @@
 
 import json
 import re
-from contextlib import suppress
 from typing import Any
 
 from arm.errors import UserError
 from arm.tasks.conversations import read_message, read_messages
 
 _LOGGED = re.compile(r'\s*[{\[].*"(?:messages|choices|role|error|stop_reason)"\s*:', re.DOTALL)
+_CALL = re.compile(r'\s*\{.*"(?:messages|choices)":\s*\[\s*\{', re.DOTALL)
 _UNFINISHED = ("length", "max_tokens", "content_filter", "refusal", "incomplete")
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
 
@@ -54,8 +54,12 @@ def in_response(cell: Any) -> Any:
 def _body(cell: Any) -> Any:
     """A CSV holds it as text, and the Batch API wraps it."""
     if isinstance(cell, str) and _LOGGED.match(cell):
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
+        try:
+            value, end = json.JSONDecoder().raw_decode(cell.strip())
+            cell = cell if cell.strip()[end:] else value  # with words after it, it is only quoted
+        except (ValueError, RecursionError) as error:
+            if _CALL.match(cell):
+                raise UserError(f"the logged call is not valid JSON ({error})") from error
     is_wrapped = isinstance(cell, dict) and "body" in cell and cell.keys() & {"status_code", "url"}
     return cell["body"] if is_wrapped else cell
 

@@ -45,6 +45,12 @@ def test_a_logged_reply_is_the_gold(tmp_path, response, as_table):
     assert (found.answer, found.kind) == ('{"a": 1}', "json")
 
 
+def test_a_call_that_a_spreadsheet_cut_short_is_refused(tmp_path):
+    row = {"request": json.dumps(REQUEST)[:-5], "response": RESPONSE}
+    with pytest.raises(UserError, match="line 1: the logged call is not valid JSON"):
+        read(jsonl(tmp_path / "log.jsonl", [row]))
+
+
 def test_a_dotted_name_reaches_into_the_response(tmp_path):
     path = jsonl(tmp_path / "log.jsonl", [{"request": REQUEST, "response": RESPONSE}])
     assert read(path, "response.choices.0.message.content") == read(path)
