@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from arm.models import decoding
+from arm.models import cache, decoding
 
 SMALL = {
     "hidden_size": 32,
@@ -41,6 +41,15 @@ def test_rows_that_leave_early_change_nothing_for_the_others(model, monkeypatch)
             logits_alone(model, prompt + completion).argmax(-1)[len(prompt) - 1 : -1].tolist()
             == completion
         )
+
+
+def test_a_reply_outgrows_the_caches_spare_room(model):
+    ids = torch.randint(50, (2, 3 * cache.SPARE_TOKENS))
+    batch = decoding.Batch(model)
+    batch.join(ids[:, :1].tolist())
+    for tokens in ids[:, 1:].T:
+        batch.advance(tokens)
+    torch.testing.assert_close(batch.logits, model(ids).logits[:, -1], atol=1e-4, rtol=1e-4)
 
 
 def test_a_row_can_join_a_running_batch(model):

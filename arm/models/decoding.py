@@ -13,6 +13,8 @@ import torch
 from torch.nn.functional import pad
 from transformers import DynamicCache, LlamaModel
 
+from arm.models.cache import roomy_cache
+
 # Prompts are read in pieces of about this many tokens, which bounds the memory for it.
 _PREFILL_TOKENS = 8192
 # transformers renamed this argument, in all models at once, within the versions that we support.
@@ -34,8 +36,7 @@ class Batch:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.recurrent = is_recurrent(model.config)
-        # Without a config, the cache keeps the keys that have left a sliding window too.
-        self.cache = DynamicCache(config=model.config if self.recurrent else None)
+        self.cache = DynamicCache(config=model.config) if self.recurrent else roomy_cache()
         self.mask = torch.zeros(0, 0, dtype=torch.long, device=model.device)
         self.logits = torch.zeros(0, device=model.device)
 
