@@ -2,7 +2,6 @@
 model: HuggingFaceTB/SmolLM3-3B
 formats: thinking
 adapter: true
-system_prompt: Give only the final answer. # it also replaces the template's own, of 200 tokens
 
 data:
   rl:
@@ -23,7 +22,7 @@ grpo:
   lr_scheduler_type: linear
   warmup_steps: 0
   temperature: 0.6
-  max_completion_length: 768
+  max_completion_length: 1024
   save_steps: 3
   use_vllm: false
 
