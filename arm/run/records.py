@@ -15,6 +15,7 @@ from arm.errors import UserError
 from arm.run.stages import STAGES
 from arm.store.files import changed_keys, digest, file_digest, read_json, write_json
 from arm.store.fingerprints import BATCH_SIZE, by_total_batch
+from arm.store.lock import check_is_free
 from arm.store.ownership import EVALUATION_FILES, clear, ours
 from arm.store.run_folder import RunFolder, ranks_of
 from arm.tasks import evaluation_sources
@@ -92,6 +93,8 @@ class Records:
         """Keep what can be resumed. Clear what other settings made."""
         record, settings = self.record(stage), self._settings(stage)
         if record and self._differences(stage):
+            for folder in self.outputs(stage):
+                check_is_free(folder)  # `arm eval` may be at work in it
             write_json(self.home(stage) / "stage.json", record | {"done": False})
             for folder, patterns in STAGES[stage].outputs(self.folder).items():
                 clear(folder, patterns)

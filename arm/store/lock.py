@@ -40,6 +40,11 @@ def owning_as_a_stage(folder: Path) -> Iterator[None]:
         yield
 
 
+def check_is_free(folder: Path) -> None:
+    with owning(folder):
+        pass
+
+
 @contextmanager
 def _locked(folder: Path, name: str) -> Iterator[None]:
     file, owner = folder / f"{name}.lock", folder / f"{name}.owner"

@@ -107,6 +107,14 @@ def test_a_run_is_owned_by_its_command_or_by_a_stage_that_outlived_it(cli, held_
         assert f"process {os.getpid()}" in cli(*RUN, status=2).err
 
 
+def test_redoing_a_stage_spares_a_folder_that_another_command_has(cli, tiny_run):
+    shutil.copytree(tiny_run, "run")
+    with owning(Path("run/eval")):
+        before = contents("run/eval")
+        assert "in use" in cli(*RUN, "--eval.seed", 5, "--overwrite", status=2).err
+        assert contents("run/eval") == before
+
+
 @pytest.mark.parametrize("numbered", [True, False])
 def test_resuming_goes_by_keys_not_by_lines(cli, server, numbered):
     words = [*remote(server, 4), "--k", 2]
