@@ -58,9 +58,11 @@ class Findings:
             (-f["difference"] * saved / f["saved"] for _, f in cheaper if f["saved"] > 0), default=0
         )
         if lost <= max(self.max_loss, blind / 2):
+            is_sure = self.choice["saved_interval"][0] >= _WORTH_SAVING
+            doubt = f" With so few questions, the saving could be under {_WORTH_SAVING:.0%}."
             return Advice.CHOOSE, (
                 f"Worth it: a choice for each question could save about {saved:.0%}, if the model "
-                "learns to tell from the question alone."
+                f"learns to tell from the question alone.{'' if is_sure else doubt}"
             )
         most, least = (-end for end in self.choice["difference_interval"])
         if most < blind or least <= self.max_loss:

@@ -70,6 +70,13 @@ def test_the_verdicts(estimate, server, golds, chance, words):
     assert ("That is not accuracy" in " ".join(results["verdict"])) == (not golds)
 
 
+@pytest.mark.parametrize(("limit", "doubts"), [(5, True), (QUESTIONS, False)])
+def test_a_saving_that_may_be_noise_is_called_so(estimate, server, limit, doubts):
+    server.reply = thinking_model(lambda n: n % 2)
+    conclusion = estimate("--limit", limit)[1]["verdict"][0]
+    assert conclusion.startswith("Worth it") and ("could be under 10%" in conclusion) == doubts
+
+
 def test_the_figures_count_prompts_and_money_and_a_rerun_spends_nothing(estimate, server):
     server.reply = thinking_model(lambda n: n % 2, say=lambda n: json.dumps({"n": n}, indent=1))
     assert "320 requests" in estimate("--dry_run", golds=False)[0].out and not server.requests
