@@ -40,18 +40,21 @@ _END_OF_THE_POINT = re.compile(
 _NUMBER = re.compile(
     r"(?<![\w.^{/])(?:(?<![\d)] )[-\u2212\u2013])?\\?[$€£¥₹]?-?(?:\d+ (?=\d+/\d))?"
     r"(?:(?:\d{1,3}(?: \d{3})+\b|\d+(?:(?:,|\{,\}|\\,)\d{3})*)(?:\.\d+)?|\.\d+)"
-    r"(?:[-/\u2013]\d+(?![\d-])|[eE][-+]?\d+|:\d\d|(?:[kMB]|bn)\b)?"
+    r"(?:[-/\u2013]\d+(?![\d-])|[eE][-+]?\d+|:\d\d\b|(?:[kMB]|bn)\b)?"
     r"(?: ?(?:\u00d7|x|\\times) ?10\^\{?-?\d+\}?|\^\{?-?\d+\}?)?(?: ?\\?%)?"
     r"(?: (?:hundred|thousand|million|billion|trillion)\b)?",
     re.ASCII,
 )
 _PROSE = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{2,} [A-Za-z]+ |[\u4e00-\u9fff]")
 _HEDGE = re.compile(r"\b(?:or|not|n?either|maybe|perhaps|between|than|least|most)\b|n't|或", re.I)
+_QUALIFIER = re.compile(r"\b(?:not|least|than|between) (?:an? |the )?[a-z]{2,}")
 _BOUND = r"(?:\bnot|n't|\bthan)\W{1,4}"  # before a value that is not the answer
 _CONCLUSION = re.compile(r", (?:and )?(?:so|thus|therefore|hence)\b")
 _DISMISSAL = re.compile(r"rules?d? out|eliminat|\b(?:incorrect|wrong|false)\b", re.IGNORECASE)
-_CIRCUMSTANCE = re.compile(
-    r"\b(?:in|for|after|over|per|on|with|at|among) (?:the |all )?(\d+)\b(?![.,]\d)"
+_SENTENCE_END = re.compile(r"(?<=[a-z\d)*]\.) (?=[A-Z])")
+_AFTER_A_WORD = re.compile(r"\b([A-Za-z]+) (\$?\d+(?:[.,]\d+)*)(?![.,]?\d| ?[-+*/^=:] ?\d)")
+_OPENS_A_CIRCUMSTANCE = re.compile(
+    r"in|for|after|over|per|on|with|at|among|the|all|th[eo]se|his|her|their"
 )
 _REMARK = re.compile(
     r"(?:\w+ly |also |indeed |thus |therefore )?(?:(?:in)?correct|right|wrong|easy|valid|consistent"
@@ -83,9 +86,11 @@ def answer_in(reply: str, kind: str, question: str) -> str | None:
     if not lines:
         return None
     if kind == "math":
-        return _closing_value(reply)
+        return _closing_value(reply, question)
     if kind == "choice":
-        return _chosen(lines[-1], question) or _chosen(lines[0], question)
+        opening, *rest = _SENTENCE_END.split(lines[0], 1)
+        ends = [lines[-1], lines[0]] + [opening] * (not _PICKED.search("".join(rest)))
+        return next(filter(None, (_chosen(end, question) for end in ends)), None)
     bold = _BOLD.findall(lines[-1])
     return str(bold[0]) if len(bold) == 1 and not _HEDGE.search(lines[-1]) else lines[-1]
 
@@ -142,27 +147,39 @@ def _stated(statement: str, kind: str, question: str) -> str | None:
         return bold[0] if len(bold) == 1 and len(_BOLD.sub("", point).split()) > 2 else plain
     if not _PROSE.search(plain + " "):
         return plain
-    if len(values := _values_in(point)) > 1:  # as in "35 km in 5 days", when asked of 5 days
-        given = set(_CIRCUMSTANCE.findall(point)) & set(_NUMBER.findall(question))
-        values = [value for value in values if value not in given] or values
+    values = _values_in(_without_givens(point, question))
     return values[0] if len(values) == 1 else plain if values or " " not in plain else None
 
 
-def _closing_value(reply: str) -> str | None:
+def _closing_value(reply: str, question: str) -> str | None:
     """Of the last paragraph that has any: its displayed result, or the last value of its text."""
     for paragraph in reversed(re.split(r"\n\s*\n", reply)):
         shown = list(_DISPLAYED.finditer(paragraph))
         after = paragraph[shown[-1].end() :] if shown else paragraph
-        for line in reversed(after.split("\n")):
-            if values := _values_in(_CONCLUSION.split(line)[-1]) or _values_in(line):
+        for whole in reversed(after.split("\n")):
+            conclusion = _CONCLUSION.split(whole)[-1]
+            line = _without_givens(conclusion if _values_in(conclusion) else whole, question)
+            if values := _values_in(line):
                 is_bound = re.search(rf"{_BOUND}{re.escape(values[-1])}\D*$", line)
-                return (
-                    line if is_bound or re.search(r"\d\W{0,3} or \W{0,3}\d", line) else values[-1]
-                )
+                is_hedge = re.search(r"\d\W{0,3} or \W{0,3}\d", whole)
+                return whole if is_bound or is_hedge else values[-1]
         if shown:
             return _result(_content(shown[-1]))
     last = reply.strip().rpartition("\n")[2]
     return last if len(last.split()) < 4 else None
+
+
+def _without_givens(line: str, question: str) -> str:
+    """Of "35 km in 5 days", when asked of 5 days, the 5 is no answer, unless it stands alone."""
+    numbers, phrases = set(_NUMBER.findall(question)), _AFTER_A_WORD.findall(question.lower())
+
+    def unless_given(found: re.Match[str]) -> str:
+        word, number = found[1].lower(), found[2]
+        is_circumstance = number in numbers and _OPENS_A_CIRCUMSTANCE.fullmatch(word)
+        return found[1] if is_circumstance or (word, number) in phrases else found[0]
+
+    rest = _AFTER_A_WORD.sub(unless_given, line)
+    return rest if _values_in(rest) else line
 
 
 def _values_in(line: str) -> list[str]:
@@ -198,7 +215,7 @@ def _chosen(line: str, question: str, only_labels: bool = False) -> str | None:
     if named_letters(line, options) or several_letters(line, options):
         return line
     is_dismissed = _DISMISSAL.search(line) and not _DISMISSAL.search(question)
-    if only_labels or is_dismissed or _HEDGE.search(line):
+    if only_labels or is_dismissed or _hedges(line, question):
         return None
     letters = {"".join(groups) for groups in _PICKED.findall(line)}
     for bold in _BOLD.findall(line):
@@ -206,6 +223,13 @@ def _chosen(line: str, question: str, only_labels: bool = False) -> str | None:
     if leading := re.match(r"\W*([A-Z])[).:,]", line):
         letters.add(leading[1])
     return letters.pop() if len(letters) == 1 else None
+
+
+def _hedges(line: str, question: str) -> bool:
+    """Not by "most likely", nor by a phrase of the question's own, such as "not a metal"."""
+    stem = re.split(r"\(?\bA[).:]", question, maxsplit=1)[0].lower()
+    said = _QUALIFIER.sub(lambda found: "" if found[0].lower() in stem else found[0], line)
+    return bool(_HEDGE.search(re.sub(r"\b[Mm]ost\b", "", said)))
 
 
 def _content(found: re.Match[str]) -> str:
