@@ -49,6 +49,7 @@ _PROSE = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{2,} [A-Za-z]+ |[\u4e00-\u9fff]")
 _HEDGE = re.compile(r"\b(?:or|not|n?either|maybe|perhaps|between|than|least|most)\b|n't|或", re.I)
 _QUALIFIER = re.compile(r"\b(?:not|least|than|between) (?:an? |the )?[a-z]{2,}")
 _BOUND = r"(?:\bnot|n't|\bthan)\W{1,4}"  # before a value that is not the answer
+_BOUNDS_NOTHING = re.compile(r"\bthan(?= [A-Za-z]{2}\D*$)")  # as in "3 more than Ann"
 _CONCLUSION = re.compile(r", (?:and )?(?:so|thus|therefore|hence)\b")
 _DISMISSAL = re.compile(r"rules?d? out|eliminat|\b(?:incorrect|wrong|false)\b", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[a-z\d)*]\.) (?=[A-Z])")
@@ -61,6 +62,7 @@ _REMARK = re.compile(
     r"|reasonable|verified|confirmed|unique|based|as follows|given|shown|clear|helpful)\b.*",
     re.IGNORECASE,
 )
+_LABELLED = re.compile(r"\W*(?:Option )?\(?[A-Z][).:]")
 _PICKED = re.compile(
     r"\(([A-Z])\)|\*\*\(?([A-Z])\b[).:]?[^*]*\*\*"
     r"|\b(?i:option|choice|choose|pick|select|go with) \**([A-Z])\b"
@@ -88,9 +90,7 @@ def answer_in(reply: str, kind: str, question: str) -> str | None:
     if kind == "math":
         return _closing_value(reply, question)
     if kind == "choice":
-        opening, *rest = _SENTENCE_END.split(lines[0], 1)
-        ends = [lines[-1], lines[0]] + [opening] * (not _PICKED.search("".join(rest)))
-        return next(filter(None, (_chosen(end, question) for end in ends)), None)
+        return next(filter(None, (_chosen(end, question) for end in _ends(lines))), None)
     bold = _BOLD.findall(lines[-1])
     return str(bold[0]) if len(bold) == 1 and not _HEDGE.search(lines[-1]) else lines[-1]
 
@@ -138,7 +138,7 @@ def _stated(statement: str, kind: str, question: str) -> str | None:
     plain = unwrap(re.sub(r"(?<![\w)])\*\*|\*\*(?![\w(])", "", point))
     if not plain.strip("*_ .") or _REMARK.fullmatch(plain):
         return plain if kind == "text" and " " not in plain and plain[:1].isupper() else None
-    if _HEDGE.search(plain):
+    if _HEDGE.search(_BOUNDS_NOTHING.sub("", plain) if kind == "math" else plain):
         return plain
     if kind == "choice":
         return _chosen(plain, question) or _chosen(point, question)
@@ -207,6 +207,17 @@ def _result(formula: str) -> str:
     if is_algebra and not gives_a_value(formula, ""):
         return formula.strip()
     return re.split(r"(?<![<>!])=|\\approx", formula)[-1].strip()
+
+
+def _ends(lines: list[str]) -> Iterator[str]:
+    """Where a choice is stated: last, unless that ends a walk through the options, or first."""
+    is_a_walk = _LABELLED.match(lines[-1]) and any(map(_LABELLED.match, lines[1:-1]))
+    if not (is_a_walk and len(lines[-1].split()) > _MOST_WORDS):
+        yield lines[-1]
+    yield lines[0]
+    opening, *rest = _SENTENCE_END.split(lines[0], 1)
+    if not _PICKED.search("".join(rest)):
+        yield opening
 
 
 def _chosen(line: str, question: str, only_labels: bool = False) -> str | None:

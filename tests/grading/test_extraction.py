@@ -9,6 +9,7 @@ from tests.tiny import ROOT, rows_of
 
 PRIME = "Which number is prime?\nA. 21\nB. 27\nC. 29\nD. 33"
 METAL = "Which metal is liquid?\n(A)iron  (B)mercury  (C)copper  (D)zinc"
+WALK = "(C) Copper is a solid.\n(D) Zinc is a solid too, as anyone who has seen a roof will know."
 
 
 def is_right(reply, gold, question=""):
@@ -68,6 +69,9 @@ def test_cases(case):
         ("He gets 2 + 3 = 5 pens.", "5", "Ann has 5 pens, Bo 2 and Cy 3. What does he get?"),
         ("The most likely one is (B) mercury.\n\nIt melts early.", "B", METAL),
         ("That would be (B). Iron is not, nor is zinc.\n\nIt melts early.", "B", METAL),
+        (f"It is (B).\n\n{WALK}", "B", METAL),
+        (f"{WALK}\n\nB) mercury", "B", METAL),
+        ("**Answer:** He earns $3.00 more by night than by day.", "3", ""),
         ("The one that is not solid is (B).", "B", METAL.replace("liquid", "not solid")),
         ("Answer: It was written by **Jane Austen**.", "Jane Austen", ""),
         ("因此正确选项为D。", "D", PRIME),
@@ -119,6 +123,8 @@ def test_right_answers_are_found(reply, gold, question):
         ("Answer: Tom runs 35 km in 5 days.", "5", "How far does he run in 5 days?"),
         ("So Tom runs 35 km in 5 days.", "5", "How far does he run in 5 days?"),
         ("He runs more than 35 km in 5 days.", "35", "How far does he run in 5 days?"),
+        (f"It is (B).\n\n{WALK}", "D", METAL),
+        ("Answer: He has more than about 12 pens.", "12", ""),
         ("It is not (B).", "B", METAL.replace("liquid", "not solid")),
         ("The least likely one is (B).", "B", METAL),
         ("One might say (B). But it is (D).\n\nIt melts early.", "B", METAL),
