@@ -9,15 +9,15 @@ data:
     - {path: "gsm8k:train", limit: 6}
 
 grpo:
-  objective_options: {replays: 6}
+  objective_options: {replays: 4}
   lora: {r: 16, lora_alpha: 32}
   beta: 0 # the KL term would cost three passes over every rollout
   num_generations: 2
   per_device_train_batch_size: 4
   gradient_accumulation_steps: 2
   steps_per_generation: 6 # all twelve questions at once
-  num_iterations: 6
-  max_steps: 18
+  num_iterations: 4
+  max_steps: 12
   learning_rate: 3e-4
   lr_scheduler_type: linear
   warmup_steps: 0
