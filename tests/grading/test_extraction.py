@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,6 +141,15 @@ def test_right_answers_are_found(reply, gold, question):
 )
 def test_wrong_or_hedged_ones_are_not_accepted(reply, gold, question):
     assert not is_right(reply, gold, question)
+
+
+def test_answers_are_found_in_peoples_solutions_that_mark_none(shared_data):
+    right = []
+    for row in rows_of(shared_data / "worked_solutions/gsm8k_test.jsonl"):
+        solution, gold = re.sub("<<.*?>>", "", row["answer"]).split("\n#### ")
+        right.append(is_right(solution, gold, row["question"]))
+    print(f"{sum(right)} of {len(right)}")
+    assert sum(right) / len(right) > 0.97
 
 
 def test_a_reply_may_offer_no_answer():
