@@ -12,6 +12,8 @@ SPARE_TOKENS = 16
 class _RoomyLayer(DynamicLayer):
     """The stock layer copies all that it holds at every token. This one leaves room for more."""
 
+    keys: torch.Tensor
+    values: torch.Tensor
     _buffers: tuple[torch.Tensor, ...] = ()  # `keys` and `values` are their beginnings
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
