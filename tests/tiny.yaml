@@ -12,9 +12,9 @@ data:
   sft: {path: "chains-easy:train", limit: 120}
   rl: {path: "chains-easy:train", limit: 8}
 sft:
-  max_steps: 250
+  max_steps: 400 # with fewer, a CPU's rounding decides whether every greedy reply is valid
   per_device_train_batch_size: 12
-  learning_rate: 6e-3
+  learning_rate: 4e-3
   disable_tqdm: true
 grpo:
   max_steps: 2

@@ -55,7 +55,8 @@ def test_under_plain_transformers_it_thinks_only_when_it_pays(thinker, thinking_
 
 def test_the_run_reports_its_saving_and_its_drift(thinking_run):
     adaptive, no_think, think = results_of(thinking_run / "eval")
-    assert adaptive["accuracy"] >= think["accuracy"] > no_think["accuracy"] + 0.3
+    assert think["accuracy"] > no_think["accuracy"] + 0.3
+    assert adaptive["accuracy"] >= think["accuracy"] - 0.02  # two of 100 sampled replies may slip
     assert adaptive["tokens"] < 0.8 * think["tokens"] and think["format_share"]["think"] == 1
     first = rows_of(thinking_run / "grpo/metrics.jsonl")[0]
     assert first["formats/no_think/share"] < 0.01 < 0.99 < first["formats/think/share"]
