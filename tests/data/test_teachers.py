@@ -200,6 +200,7 @@ class FlakyReplay:
         return {5: completion(""), 6: completion(text[:40], "length")}.get(fault, completion(text))
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_set_without_asking_again(
     cli, server, shared_data, tiny_model
 ):

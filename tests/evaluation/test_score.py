@@ -165,7 +165,8 @@ def test_the_papers_consensus_on_its_published_outputs(cli, shared_data):
         assert results[task, "consensus"]["tokens"] == approx(tokens, rel=0.01)
 
 
-@pytest.mark.parametrize("size", [pytest.param("3b", marks=pytest.mark.slow), "7b"])
+@pytest.mark.slow
+@pytest.mark.parametrize("size", ["3b", "7b"])
 def test_two_voters_halve_the_cost(cli, shared_data, size):
     names = [f"{size}_{task}" for task in ("csqa", "openbookqa", "SVAMP")]
     paper, two = (

@@ -21,8 +21,8 @@ needs_deepspeed = pytest.mark.skipif(
 )
 ZERO3 = pytest.param("zero3", marks=needs_deepspeed)
 CONFIGS = ["ddp", ZERO3]
-SLOW_DDP = pytest.param("ddp", marks=pytest.mark.slow)  # the test of resuming runs it too
-SLOW_CONFIGS = [pytest.param("zero2", marks=[needs_deepspeed, pytest.mark.slow])]
+ZERO2 = pytest.param("zero2", marks=needs_deepspeed)
+SLOW_ZERO3 = pytest.param("zero3", marks=[needs_deepspeed, pytest.mark.slow])
 ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu", "PYTHONPATH": str(ROOT)}
 
 
@@ -66,7 +66,8 @@ def test_a_model_from_scratch_under_zero3(cli, monkeypatch):
     assert weight_gap("run/sft/initial", "run/sft/model") > 0
 
 
-@pytest.mark.parametrize("config", [SLOW_DDP, ZERO3, *SLOW_CONFIGS])
+@pytest.mark.slow
+@pytest.mark.parametrize("config", [*CONFIGS, ZERO2])
 def test_a_recipe_runs_on_two_ranks(cli, tiny_model, monkeypatch, config):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     keys = {"model": tiny_model, "accelerate": config, "num_processes": 2, "output_dir": "run"}
@@ -145,7 +146,7 @@ def test_weights_that_are_renamed_load_again_after_zero3(cli, monkeypatch, famil
     assert 0 < max((trained[name] - start[name]).abs().max() for name in start) < 0.05
 
 
-@pytest.mark.parametrize("config", ["ddp", pytest.param("zero3", marks=SLOW_CONFIGS[0].marks)])
+@pytest.mark.parametrize("config", ["ddp", SLOW_ZERO3])
 def test_a_stopped_stage_resumes_on_other_ranks_or_says_why_not(
     cli, tiny_model, monkeypatch, config
 ):

@@ -52,6 +52,7 @@ def test_every_combination_runs_and_shares_what_it_can(cli):
     assert "other settings" in sweep(cli, *VARIED, "--grpo.max_steps", 1, status=2).err
 
 
+@pytest.mark.slow
 def test_runs_go_several_at_a_time_and_a_failed_one_does_not_stop_the_others(cli):
     failed = sweep(
         cli, "--vary", "sft.max_length=8,128", "--grpo", "null", "--workers", 2, status=2

@@ -67,14 +67,25 @@ def test_the_run_reports_its_saving_and_its_drift(thinking_run):
     assert not (thinking_run / "sft").exists()
 
 
-def test_a_template_that_opens_the_block_and_a_log_without_golds(tmp_path):
+def run_on_a_log(model, folder, **keys):
+    rows = questions("easy", "train") + questions("hard", "train")
+    log = jsonl(folder / "log.jsonl", [{"messages": as_messages(r["question"])} for r in rows])
+    return run_thinker(model, folder, data={"questions": log, "unlabelled": True}, **keys)
+
+
+def test_a_log_without_golds_rewards_agreement(thinker, tmp_path):
+    run = run_on_a_log(thinker, tmp_path, **{"grpo.max_steps": 2, "eval.limit": 8})
+    assert len(rows_of(run / "teacher_replies.jsonl")) == 200
+    assert rows_of(run / "grpo/metrics.jsonl")[0]["reward"] > 0
+    assert "which is not accuracy" in (run / "eval/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_template_that_opens_the_block_learns_it_from_a_log(tmp_path):
     """Here `think` has no token of its own, and the reward is agreement with it."""
     start = save_thinker(tmp_path / "start", "qwen3_5_think")
-    rows = questions("easy", "train") + questions("hard", "train")
-    log = jsonl(tmp_path / "log.jsonl", [{"messages": as_messages(r["question"])} for r in rows])
-    run = run_thinker(start, tmp_path, data={"questions": log, "unlabelled": True})
+    run = run_on_a_log(start, tmp_path)
     assert_thinks_when_it_pays(start, run / "model")
-    assert "which is not accuracy" in (run / "eval/report.html").read_text()
     with arm.Reasoner(run / "model", max_tokens=40, temperature=0) as reasoner:
         chosen, forced = (reasoner.answer("Say ab 7", mode)[0] for mode in ("adaptive", "think"))
     assert (chosen.format, forced.format, forced.answer) == (

@@ -61,7 +61,9 @@ def test_validation_is_logged_by_level_plotted_and_changes_no_weight(rl):
     assert "validation/hard" in Path("often/eval/report.html").read_text()
 
 
-@pytest.mark.parametrize("tuning", [{}, {"lora.r": 4}], ids=["full", "lora"])
+@pytest.mark.parametrize(
+    "tuning", [{}, pytest.param({"lora.r": 4}, marks=pytest.mark.slow)], ids=["full", "lora"]
+)
 def test_the_cheapest_step_is_kept_even_after_a_kill(rl, monkeypatch, tuning):
     keys = {"objective": "grpo", "validation.steps": 1, "validation.keep_within": 100} | tuning
     log = arm.AdaGRPOTrainer.log
