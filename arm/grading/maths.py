@@ -24,6 +24,9 @@ _IN_BASE = re.compile(r"\(?([0-9A-Z.]*\d[0-9A-Z.]*)\)?(?:_\{?\(?(\d+)\)?\}?| \(?
 _CLOCK = re.compile(r"0?(\d{1,2}:\d\d)")
 _WORDS = re.compile(r"[A-Za-z]{3,}(?:[ '-][A-Za-z0-9]+)*")
 _LETTER = re.compile(r"\(?([A-Z])\)?")
+_ASKED_ANGLE_UNIT = re.compile(
+    r"(?:\b(?:in|into|to|of|many|nearest) |\b(?=\w+ measure))(degree|radian)"
+)
 # A decimal with this many places, as many of them significant, may be a rounded exact value.
 _ROUNDED_PLACES = 6
 _FLOAT_NOISE = Fraction(1, 10**14)
@@ -37,8 +40,7 @@ def same_maths(prediction: str, gold: str, question: str = "") -> bool:
     currencies = [set(_CURRENCY.findall(side)) for side in (prediction, gold)]
     if all(currencies) and currencies[0] != currencies[1]:
         return False
-    angles = [_angle_unit(side) for side in (prediction, gold)]
-    if all(angles) and angles[0] != angles[1]:
+    if (unit := _angle_unit(prediction)) and unit not in _angle_units_of(gold, question):
         return False
     prediction, gold = normalise(prediction), normalise(gold)
     if _squeeze(prediction) == _squeeze(gold):
@@ -127,8 +129,15 @@ def _listed(text: str) -> list[str]:
 
 def _angle_unit(text: str) -> str | None:
     if re.search(r"\brad(?:ians?)?\b", text):
-        return "radians"
-    return "degrees" if re.search(r"°|\\circ\b|\bdeg(?:rees?)?\b", text) else None
+        return "radian"
+    return "degree" if re.search(r"°|\\circ\b|\bdeg(?:rees?)?\b", text) else None
+
+
+def _angle_units_of(gold: str, question: str) -> set[str]:
+    """Those that it may be in: its own, or else the question's, or else either."""
+    if unit := _angle_unit(gold):
+        return {unit}
+    return set(_ASKED_ANGLE_UNIT.findall(question.lower())) or {"degree", "radian"}
 
 
 def _is_balanced(text: str) -> bool:

@@ -208,6 +208,11 @@ def test_a_hedge_is_never_paid(gold, hedge):
 @pytest.mark.parametrize(
     ("answer", "gold", "question", "right"),
     [
+        ("2°", "2", "Give the angle in radians.", False),
+        ("2 rad", "2", "Give the angle in radians.", True),
+        ("60 radians", "60", "How many degrees is the angle?", False),
+        (r"\pi^\circ", r"\pi", "Convert 180 degrees to radians.", False),
+        ("90°", "90", "In radians it is pi/2. Find its degree measure.", True),
         ("2x+1=9", "9", "", False),
         ("x+y=10", "10", "If x=4 and y=6, what is $x+y$?", True),
         ("x+y=10", "10", "If x+y=10 and y=0, what is x?", False),
