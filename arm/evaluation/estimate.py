@@ -100,7 +100,7 @@ def _write(found: Scored, collector: Collector, settings: Estimation, has_golds:
         task: _ways(outcomes.of_questions(found.tasks == task), formats, max_loss) for task in names
     }
     table = estimate_table(
-        by_task | {"all": overall} if len(names) > 1 else by_task, measure, priced
+        by_task | {"all": overall} if len(names) > 1 else by_task, findings.dearest, measure, priced
     )
     note = (
         "Intervals are 95%, over questions. Savings count prompt tokens too. The best choice picks "

@@ -22,12 +22,14 @@ def comparison_table(comparisons: list[dict[str, Any]]) -> Table:
     return Table.of(list(map(_comparison_row, comparisons)))
 
 
-def estimate_table(by_task: dict[str, dict[str, Figures]], measure: str, priced: bool) -> Table:
+def estimate_table(
+    by_task: dict[str, dict[str, Figures]], dearest: str, measure: str, priced: bool
+) -> Table:
     def row(task: str, way: str, found: Figures) -> dict[str, str]:
         def ranged(value: float, interval: tuple[float, float], style: str) -> str:
             return "{:{s}} [{:{s}}, {:{s}}]".format(*(100 * v for v in (value, *interval)), s=style)
 
-        return {
+        cells = {
             "task": task,
             "format": way,
             f"{measure} %": ranged(found["score"], found["score_interval"], ".1f"),
@@ -37,6 +39,7 @@ def estimate_table(by_task: dict[str, dict[str, Figures]], measure: str, priced:
             **({"cost of 1,000": f"{found['cost']:,.4g}"} if priced else {}),
             "saved %": ranged(found["saved"], found["saved_interval"], ".0f"),
         }
+        return cells | {"difference": "", "saved %": ""} if way == dearest else cells
 
     return Table.of([row(task, *way) for task, ways in by_task.items() for way in ways.items()])
 

@@ -77,6 +77,13 @@ def test_a_saving_that_may_be_noise_is_called_so(estimate, server, limit, doubts
     assert conclusion.startswith("Worth it") and ("could be under 10%" in conclusion) == doubts
 
 
+def test_the_dearest_format_is_not_compared_with_itself(estimate, server):
+    server.reply = thinking_model(lambda n: n % 2)
+    rows = [line.split() for line in estimate()[0].out.splitlines() if "[" in line]
+    intervals = {name: "".join(row).count("[") for row in rows for name in row if "think" in name}
+    assert intervals == {"no_think": 3, "think": 1}
+
+
 def test_the_figures_count_prompts_and_money_and_a_rerun_spends_nothing(estimate, server):
     server.reply = thinking_model(lambda n: n % 2, say=lambda n: json.dumps({"n": n}, indent=1))
     assert "320 requests" in estimate("--dry_run", golds=False)[0].out and not server.requests
