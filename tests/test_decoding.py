@@ -43,6 +43,14 @@ def test_rows_that_leave_early_change_nothing_for_the_others(model, monkeypatch)
         )
 
 
+def test_a_frozen_head_is_not_repeated_for_each_prompt(model):
+    with torch.profiler.profile(record_shapes=True) as profile:
+        decoding.Batch(model.requires_grad_(False)).join(PROMPTS)
+    shapes = [shape for event in profile.events() for shape in event.input_shapes]
+    head = [SMALL["hidden_size"], SMALL["vocab_size"]]
+    assert head in shapes and [3, *head] not in shapes
+
+
 def test_a_reply_outgrows_the_caches_spare_room(model):
     ids = torch.randint(50, (2, 3 * cache.SPARE_TOKENS))
     batch = decoding.Batch(model)

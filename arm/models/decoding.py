@@ -83,7 +83,8 @@ class Batch:
             attention_mask=self.mask,
             position_ids=positions,
             use_cache=True,
-            logits_to_keep=1,
+            # Not 1: torch multiplies a slice by a frozen head row by row, and may copy it for each.
+            logits_to_keep=ids.new_tensor([-1]),
             **{_CACHE_ARGUMENT: self.cache},
         )
         self.logits = output.logits[:, -1].float()
