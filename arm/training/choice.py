@@ -16,7 +16,7 @@ from accelerate.utils import gather, gather_object
 from transformers import TrainerCallback
 
 from arm.method.formats import FormatSet
-from arm.method.objectives.base import Group, cosine_decay
+from arm.method.objectives.base import Group, Objective, cosine_decay
 from arm.models.chat import Renderer
 from arm.training.labels import Label, Labels
 from arm.training.openings import openings_of
@@ -69,8 +69,11 @@ class _Replay:
 
 
 class Choice(TrainerCallback):
-    def __init__(self, formats: FormatSet, renderer: Renderer, replays: int, decays: bool) -> None:
-        self.formats, self.renderer, self.replays, self.decays = formats, renderer, replays, decays
+    def __init__(
+        self, formats: FormatSet, renderer: Renderer, objective: Objective, decays: bool
+    ) -> None:
+        self.formats, self.renderer = formats, renderer
+        self.objective, self.decays = objective, decays
         self.openings = openings_of(formats, renderer)
         self.labels = Labels()
         self._drawn: list[_Replay] = []
@@ -113,14 +116,16 @@ class Choice(TrainerCallback):
 
     def _draw(self, args: Any, state: Any) -> None:
         rollouts = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-        count = math.ceil(self.replays * rollouts / args.num_generations / args.num_iterations)
+        replays = self.objective.replays
+        count = math.ceil(replays * rollouts / args.num_generations / args.num_iterations)
         rng = random.Random(f"{args.seed} {state.global_step}")
         self._drawn = [self._replay(label, rng) for label in self.labels.draw(count, rng)]
 
     def _replay(self, label: Label, rng: random.Random) -> _Replay:
         texts: dict[str, list[int]] = {name: [] for name in self.formats.names}
-        if label.replies:
-            name = rng.choice(sorted(label.replies))
+        wrong_too = self.objective.rehearse_wrong
+        if kept := sorted(name for name in label.replies if wrong_too or label.rewards[name] > 0):
+            name = rng.choice(kept)
             text = label.replies[name].removeprefix(self.formats[name].prefill)
             texts[name] = [*self.renderer.encode(text), self.renderer.stop_ids[0]]
         utilities = [label.utilities.get(name, math.nan) for name in self.formats.names]

@@ -88,7 +88,7 @@ class AdaGRPOTrainer(GRPOTrainer):
         self.chat_template_kwargs: dict[str, Any] = (
             formats.template_kwargs | self.chat_template_kwargs
         )
-        self.choice = Choice(formats, self.renderer, objective.replays, decay)
+        self.choice = Choice(formats, self.renderer, objective, decay)
         forced = forced_formats(objective, formats, self.num_generations)
         self._group_tags = list(map(self.choice.openings.forcing, forced))
         self.add_callback(self.choice)

@@ -60,7 +60,7 @@ def test_a_format_of_unknown_worth_is_neither_better_nor_worse():
     assert slopes([-2.0] * 4, [math.nan] * 4, decay=0) == approx([choice.TAG_MASS / 4] * 4)
 
 
-def routed_gradient(model, folder, token_price=0.3, **keys):
+def routed_gradient(model, folder, token_price=0.3, options=None, **keys):
     """A format's two rollouts are alike, so the text has no advantage."""
     keys = {"per_device_train_batch_size": 24} | keys
     config = grpo_config(folder, shuffle_dataset=False, max_grad_norm=0, **keys)
@@ -73,6 +73,7 @@ def routed_gradient(model, folder, token_price=0.3, **keys):
         ),
         rollout_func=replaying(model, [text for group in groups for text in group]),
         objective="routed",
+        objective_options=options,
         token_price=token_price,
         callbacks=[gradients := Gradients()],
     )
@@ -118,18 +119,21 @@ def test_the_trainers_gradient_is_plain_autograds(tiny_model, tmp_path, monkeypa
     assert_close(routed_gradient(tiny_model, tmp_path, **keys)[0], by_autograd(tiny_model))
 
 
-def test_and_so_it_is_with_one_stored_reply_of_each_question(tiny_model, tmp_path):
+@pytest.mark.parametrize("wrong_too", [True, False])
+def test_and_so_it_is_with_one_stored_reply_of_each_question(tiny_model, tmp_path, wrong_too):
     keys = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 6}
-    found, trainer = routed_gradient(tiny_model, tmp_path, **keys)
+    options = {"rehearse_wrong": wrong_too}
+    found, trainer = routed_gradient(tiny_model, tmp_path, options=options, **keys)
     rehearsed = [
         (replay.prompt + opening, text)
         for replay in trainer.choice._drawn
         for opening, text in zip(trainer.choice.openings.ids, replay.texts, strict=True)
         if text
     ]
-    assert len(rehearsed) == 3
+    assert len(rehearsed) == (3 if wrong_too else 2)  # the third question has no right reply
+    allowed = [text for text in TEXTS if wrong_too or "<ANSWER>\n4" in text]
     for before, text in rehearsed:
-        assert any(trainer.renderer.decode(before + text).endswith(own) for own in TEXTS)
+        assert any(trainer.renderer.decode(before + text).endswith(own) for own in allowed)
     assert_close(found, by_autograd(tiny_model, rehearsed))
 
 

@@ -33,6 +33,7 @@ class Objective:
 
     replays: int = 4  # how many updates each label of `utilities` takes part in
     train_text: bool = True  # by the advantages
+    rehearse_wrong: bool = True  # a label's replies that earned nothing, for their layout
 
     @property
     def trains_choice(self) -> bool:

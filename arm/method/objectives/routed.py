@@ -17,12 +17,14 @@ class Routed(Objective):
     token_price: float
     replays: int = Objective.replays
     train_text: bool = True
+    rehearse_wrong: bool = True
 
     def __post_init__(self) -> None:
         if type(self.replays) is not int or self.replays < 1:
             raise ValueError(f"`replays` must be a whole number from 1, not {self.replays!r}")
-        if type(self.train_text) is not bool:
-            raise ValueError(f"`train_text` must be true or false, not {self.train_text!r}")
+        for name in ("train_text", "rehearse_wrong"):
+            if type(value := getattr(self, name)) is not bool:
+                raise ValueError(f"`{name}` must be true or false, not {value!r}")
 
     def forced(self, formats: Sequence[str], size: int) -> list[str]:
         if size % len(formats):
