@@ -1,15 +1,20 @@
 """Joining the other ranks, and leaving them."""
 
 import atexit
+import time
 from functools import cache
 
 import torch.distributed
 
+GRACE_SECONDS = 1.0
+
 
 @cache
 def leave_at_exit() -> None:
-    """A process group that is still open as Python shuts down can abort a rank whose work is done.
+    """A thread of the process group that calls into Python as it shuts down aborts the rank.
 
+    Gloo's threads do so to free the tensors of their last job. Closing the group does not stop
+    them while DDP or DeepSpeed holds it, and nothing can join them, so they get time to finish.
     There is no barrier here: after an error on one rank, the others would never reach it.
     """
 
@@ -17,6 +22,7 @@ def leave_at_exit() -> None:
     def leave() -> None:
         if torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
+            time.sleep(GRACE_SECONDS)
 
 
 def start_deepspeed_on_cpu() -> None:

@@ -99,14 +99,11 @@ def test_twenty_launches_in_a_row_exit_cleanly(tiny_model, tmp_path):
         split_group(command, tiny_model, tmp_path / str(launch))
 
 
-def test_the_process_group_is_closed_at_exit():
-    program = (
-        "import atexit, torch.distributed as d; from arm.training import ranks;"
-        "atexit.register(lambda: print(d.is_initialized())); ranks.leave_at_exit();"
-        "d.init_process_group('gloo', store=d.HashStore(), rank=0, world_size=1)"
-    )
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"False\n"
+def test_a_rank_closes_its_group_and_lets_a_late_worker_finish():
+    command = [sys.executable, "-m", "tests.integration.late_worker"]
+    environment = os.environ | ON_CPU | {"GLOO_SOCKET_IFNAME": "lo"}
+    printed = subprocess.check_output(command, env=environment, text=True, timeout=300)
+    assert printed.splitlines() == ["worker done", "group open: False"]
 
 
 @pytest.mark.slow
