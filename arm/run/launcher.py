@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -59,7 +58,7 @@ def accelerate_command(config: str, processes: int, on_gpu: bool) -> list[str]:
         *(sys.executable, "-m", "accelerate.commands.launch"),
         f"--config_file={accelerate_config(config)}",
         f"--num_processes={processes}",
-        f"--main_process_port={_free_port()}",
+        "--main_process_port=0",  # accelerate picks a free one just before it is needed
         *([] if on_gpu else ["--mixed_precision=no"]),
     ]
 
@@ -95,8 +94,3 @@ def launch(recipe: Recipe, stage: Stage, recipe_file: Path) -> None:
 
 def _is_distributed(recipe: Recipe, stage: Stage) -> bool:
     return stage.trains and bool(recipe.accelerate or process_count(recipe) > 1)
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
