@@ -76,15 +76,14 @@ class Batch:
             size = max(1, _PREFILL_TOKENS // len(alike[-1]))
             yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
-    def _forward(self, ids: torch.Tensor) -> None:
+    def _forward(self, ids: torch.Tensor, logits_to_keep: int | torch.Tensor = 1) -> None:
         positions = (self.mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         output = self.model(
             input_ids=ids,
             attention_mask=self.mask,
             position_ids=positions,
             use_cache=True,
-            # Not 1: torch multiplies a slice by a frozen head row by row, and may copy it for each.
-            logits_to_keep=ids.new_tensor([-1]),
+            logits_to_keep=logits_to_keep,
             **{_CACHE_ARGUMENT: self.cache},
         )
         self.logits = output.logits[:, -1].float()
@@ -93,7 +92,8 @@ class Batch:
         batch, width, device = Batch(self.model), max(map(len, prompts)), self.mask.device
         ids = torch.tensor([(-1,) * (width - len(row)) + row for row in prompts], device=device)
         batch.mask = (ids >= 0).long()
-        batch._forward(ids.clamp(min=0))
+        # Not 1: torch multiplies a slice by a frozen head row by row, and may copy it for each.
+        batch._forward(ids.clamp(min=0), logits_to_keep=ids.new_tensor([-1]))
         return batch
 
     def _absorb(self, other: "Batch") -> None:
