@@ -72,7 +72,7 @@ class Thought:
         ends = paragraph_ends(text, exit, renderer) if trace["pauses"] else {}
         # The probe's answer is the likeliest one, and a reply that is sampled may be another.
         chances = [*np.multiply(graded.confidences, graded.right[:-1]), graded.right[-1]]
-        probed = [pause["characters"] for pause in trace["pauses"]]
+        probed = [_unspaced(trace["completion"][: p["characters"]]) for p in trace["pauses"]]
         accuracies = [_chance_at(at, probed, chances) for at in ends.values()]
         reply = len(renderer.encode(trace["completion"].partition(exit.marker)[2]))
         lengths = [min(place + reply + 1, len(text)) for place in ends] + [len(text)]
@@ -81,7 +81,8 @@ class Thought:
         if probed:  # A right reply with no thinking may be luck, so the first probe counts as one.
             no_think = no_think.with_sample(chances[0], utility(chances[0], no_think.length))
 
-        stopped, endings = None, {p["characters"]: p["ending"] for p in trace["pauses"]}
+        stopped = None
+        endings = {at: pause["ending"] for at, pause in zip(probed, trace["pauses"], strict=True)}
         options = zip(utilities, ends.items(), strict=False)
         if found := [(u, -place, endings[at]) for u, (place, at) in options if at in endings]:
             _, back, ending = max(found)
@@ -134,14 +135,19 @@ class Thought:
 
 
 def paragraph_ends(reply: list[int], exit: Exit, renderer: Renderer) -> dict[int, int]:
-    """Return, for each end of a paragraph of thinking, the tokens and the characters before it."""
+    """Return, for each end of a paragraph of thinking, the tokens and the non-spaces before it."""
     ends = {}
     for place in range(1, len(reply)):
         if renderer.decode(reply[max(0, place - 2) : place]).endswith(PARAGRAPH_END):
             if exit.marker in (text := renderer.decode(reply[:place])):
                 break
-            ends[place] = len(text)
+            ends[place] = _unspaced(text)
     return ends
+
+
+def _unspaced(text: str) -> int:
+    """Return a length on which a stored trace and the row that the model reads agree."""
+    return len("".join(text.split()))
 
 
 def _chance_at(characters: int, probed: list[int], chances: list[float]) -> float:

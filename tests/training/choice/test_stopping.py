@@ -5,11 +5,14 @@ import pytest
 import torch
 
 import arm
+from arm.choosing.stopping import Stops
 from arm.config.recipe import load_recipe
-from arm.demo_thinker import questions
+from arm.demo_thinker import questions, qwen_like_tokenizer
 from arm.errors import UserError
 from arm.method.formats.base import Fork
-from arm.training.choice.stopping import Thought
+from arm.method.formats.thinking import ThinkingFormats
+from arm.models.chat import PLAIN_TEMPLATE, Renderer
+from arm.training.choice.stopping import Skipping, Thought
 from arm.training.speed import frozen_layers
 from arm.training.text_kl import Held
 from tests.searcher import plainly, run_searcher
@@ -64,6 +67,21 @@ def test_a_few_dear_mistakes_outweigh_many_small_savings():
 
 def test_a_pause_of_unknown_worth_is_passed():
     assert chances_learnt([0.0, float("nan"), 0.93, 0.85])[2] > 0.9
+
+
+@pytest.mark.parametrize("padding", ["", " ", "\n"])
+def test_probes_keep_their_places_when_the_thinking_is_stripped(padding):
+    formats, renderer = ThinkingFormats.of(), Renderer(qwen_like_tokenizer(PLAIN_TEMPLATE))
+    text = f"<think>\n{padding}Look.\n\nFound 3.\n\nCheck.\n\nAgain.\n</think>\n\n3"
+    places = [0, *(text.index(word) for word in ("Found", "Check", "Again"))]
+    trace = {"completion": text, "truncated": False}
+    trace["pauses"] = [{"characters": at, "ending": "</think>\n\n3"} for at in places]
+    whole = Held([0], renderer.encode(formats.as_prefilled(text)), [0])
+    graded = Stops("", [1, 1, 1, 1], [], [0, 0, 1, 1, 1], 0)
+    skipping = Skipping(0, 1, 0, 1)
+    thought = Thought.of(whole, whole, skipping, trace, graded, 0.15, formats.exit, renderer)
+    assert thought.accuracies == [0, 0, 1, 1, 1]
+    assert renderer.decode(thought.stopped.before).endswith("Found 3.\n\n</think>\n\n")
 
 
 def test_it_needs_a_thinking_model():
