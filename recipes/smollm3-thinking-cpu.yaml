@@ -1,4 +1,4 @@
-# Teaches SmolLM3-3B when to stop thinking, on two CPU cores with 20 GB, in some hours.
+# Teaches SmolLM3-3B when to stop thinking, on two CPU cores with 20 GB, in a few hours.
 # It is much quicker to measure at a llama-server: give `--choice.sampling.base_url`, and
 # `--choice.sampling.backend_options.tokenizer`.
 model: HuggingFaceTB/SmolLM3-3B
@@ -9,13 +9,14 @@ system_prompt: 'Reason inside <think> tags first. Put the final answer in \boxed
 
 data:
   rl:
-    - {path: "svamp:train", limit: 16}
-    - {path: "gsm8k:train", limit: 16}
-    - {path: "obqa:train", limit: 16}
+    - {path: "svamp:train", limit: 8}
+    - {path: "gsm8k:train", limit: 8}
+    - {path: "obqa:train", limit: 8}
 
 choice:
   early_exit: true
-  sampling: {temperature: 0.6, top_p: 0.95, max_tokens: 3072}
+  token_price: 0.25
+  sampling: {temperature: 0.6, top_p: 0.95, max_tokens: 1536}
   lora: {r: 16, lora_alpha: 32}
   top_layers: 1
   per_device_train_batch_size: 4

@@ -22,6 +22,9 @@ from arm.training.choice.loss import choice_objective
 from arm.training.text_kl import Held
 
 _SETTLED = 0.5  # two probes whose chances differ by more tell nothing of the places between them
+# It never fades: the expected utility has no gradient at a pause that has become unlikely, so a few
+# noisy updates would undo a stop for good. Its weight lets a stop's small gain stand up to the KL.
+_REGRET = 5
 
 
 class Skipping(NamedTuple):
@@ -104,9 +107,7 @@ class Thought:
         rows = [(self.skipped, list(range(-empty_block, 0))), (self.whole, list(self.whole.pauses))]
         return rows + ([(self.stopped, list(range(1 - self.closing, 0)))] if self.stopped else [])
 
-    def loss(
-        self, logps: Sequence[torch.Tensor], fork: Fork, decay: float
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def loss(self, logps: Sequence[torch.Tensor], fork: Fork) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the loss, and the model's chance of each option."""
         block_t = _of_the_last(self.skipped.before, logps[0])
         stops_p = torch.cat([block_t[fork.position, None], logps[1][:, self.whole.closing]])
@@ -119,7 +120,7 @@ class Thought:
             others = others + _of_the_last(self.stopped.before, logps[2]).sum()
         utilities_1o = logprobs_o.new_tensor([self.utilities])
         gain = choice_objective((logprobs_o + others)[None], utilities_1o, decay=0)[0]
-        loss = decay * self._regret(stops_p, goes_on_p) - gain
+        loss = _REGRET * self._regret(stops_p, goes_on_p) - gain
         return loss, logprobs_o.detach().softmax(dim=0)
 
     def _regret(self, stops_p: torch.Tensor, goes_on_p: torch.Tensor) -> torch.Tensor:

@@ -130,7 +130,7 @@ class StoppingTrainer(ChoiceTrainer):
         nats, logps = divergence_and_logps(passes, self._start, *zip(*chain(*rows), strict=True))
         remaining, losses, figures = iter(logps), [], []
         for thought, own in zip(thoughts, rows, strict=True):
-            loss, chances_o = thought.loss(list(islice(remaining, len(own))), openings.fork, decay)
+            loss, chances_o = thought.loss(list(islice(remaining, len(own))), openings.fork)
             values_2o = chances_o.new_tensor([thought.accuracies, thought.lengths])
             chances_2o = chances_o * ~values_2o.isnan()
             means = (chances_2o * values_2o).nansum(dim=1) / chances_2o.sum(dim=1).clamp(min=1e-9)

@@ -51,7 +51,7 @@ def chances_learnt(*utilities):
     for _ in range(80):
         logps = logits.log_softmax(dim=1).split([1, pauses])
         fork = Fork(position=0, no_think=0, is_open=False)
-        losses, chances = zip(*(own.loss(logps, fork, decay=1) for own in thoughts), strict=True)
+        losses, chances = zip(*(own.loss(logps, fork) for own in thoughts), strict=True)
         optimizer.zero_grad()
         sum(losses).backward()
         optimizer.step()
