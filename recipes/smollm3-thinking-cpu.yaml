@@ -15,7 +15,6 @@ data:
 
 choice:
   early_exit: true
-  token_price: 0.25
   sampling: {temperature: 0.6, top_p: 0.95, max_tokens: 1536}
   lora: {r: 16, lora_alpha: 32}
   top_layers: 1

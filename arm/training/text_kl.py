@@ -32,7 +32,8 @@ class Held(NamedTuple):
         chosen = self.text[: min(self.fork.position + 1, len(self.text) - 1)] if self.fork else []
         rest = self.text[len(chosen) :]
         pauses = tuple(at - len(chosen) for at in self.pauses)
-        return Held(self.before + chosen, rest, self.before_at_the_start + chosen, None, pauses)
+        befores = self.before + chosen, self.before_at_the_start + chosen
+        return Held(befores[0], rest, befores[1], None, pauses, self.closing)
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,15 @@ def divergence_and_logps(
     """Also return, from the same pass, each row's (places, vocabulary) of log-probabilities.
 
     A place is that of a token of the text. One in `before` counts back from it.
+
+    The pauses have a mean of their own, which is added: making the closing likelier also lifts
+    tokens like it, such as the end of the reply, and a sample of the text would barely show that.
     """
     most = max(MOST_TOKENS // len(rows), 1) if start else 0
     drawn = [torch.randperm(len(row.text))[:most].tolist() for row in rows]
+    drawn = [own + sorted(set(row.pauses) - set(own)) for row, own in zip(rows, drawn, strict=True)]
     tokens = [(row, at) for row, own in zip(rows, drawn, strict=True) for at in own]
+    pauses = [index for index, (row, at) in enumerate(tokens) if at in row.pauses]
     free = [(index, token) for index, pair in enumerate(tokens) for token in _free_at(*pair)]
 
     def logits(passes: Passes, befores: list[list[int]], at: list[list[int]]) -> torch.Tensor:
@@ -85,8 +91,12 @@ def divergence_and_logps(
     logps = [part.log_softmax(dim=-1) for part in parts[1::2]]
     if not start:
         return parts[0].new_zeros(()), logps
-    then_tv, now_tv = given_that_it_thinks(then_tv), given_that_it_thinks(torch.cat(parts[::2]))
-    return (then_tv.exp() * (then_tv - now_tv)).sum(dim=-1).mean(), logps
+    now_tv, closings = torch.cat(parts[::2]), [tokens[index][0].closing for index in pauses]
+    goes_on_p = 1 - now_tv[pauses].detach().softmax(dim=-1)[range(len(pauses)), closings]
+    then_tv, now_tv = given_that_it_thinks(then_tv), given_that_it_thinks(now_tv)
+    nats_t = (then_tv.exp() * (then_tv - now_tv)).sum(dim=-1)
+    nats_t[pauses] *= goes_on_p
+    return nats_t.mean() + nats_t[pauses].sum() / max(1, len(pauses)), logps
 
 
 def _free_at(row: Held, place: int) -> list[int]:

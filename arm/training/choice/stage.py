@@ -96,7 +96,8 @@ class _Questions:
                     and (exit := self.loss.formats.exit)
                 ):
                     ends = paragraph_ends(held.text, exit, self.loss.renderer)
-                    held = held._replace(pauses=tuple(ends))
+                    closing = self.loss.renderer.encode(exit.marker + exit.then)[0]
+                    held = held._replace(pauses=tuple(ends), closing=closing)
                 held = held.after_the_choice()
                 yield first["format"], held
                 if held.before != held.before_at_the_start:  # the switch must go on working too

@@ -53,9 +53,9 @@ class Drift(TrainerCallback):
             return
         for format, held in self.replies():
             text = held.text[:FIRST_TOKENS]
-            top = self._next_tokens(held.before_at_the_start, text).topk(_LIKELIEST)
             probe = {"format": format, "prompt_ids": held.before, "reply_ids": text}
-            probe["pauses"] = [at for at in held.pauses if at < len(text)]
+            probe["free"] = [[at, held.closing] for at in held.pauses if at < len(text)]
+            top = self._next_tokens(held.before_at_the_start, probe)[0].topk(_LIKELIEST)
             probe |= {"likeliest": top.indices.tolist(), "probabilities": top.values.tolist()}
             self._probes.append({"schema_version": SCHEMA_VERSION} | probe)
         if args.should_save and self._probes:
@@ -65,12 +65,10 @@ class Drift(TrainerCallback):
         """Return the nats a token in each format, and any warnings. Every rank must call it."""
         terms = defaultdict(list)
         for probe in self._probes:
-            now_tv = self._next_tokens(probe["prompt_ids"], probe["reply_ids"])
+            now_tv, goes_on_t = self._next_tokens(probe["prompt_ids"], probe)
             now_tk = now_tv.gather(1, torch.tensor(probe["likeliest"]))
             then, now = map(_with_the_rest, (torch.tensor(probe["probabilities"]), now_tk))
-            nats_t = (then * (then / now).log()).sum(dim=1)
-            nats_t[probe.get("pauses", [])] = 0  # where stopping is what is trained
-            terms[probe["format"]].append(nats_t)
+            terms[probe["format"]].append(goes_on_t * (then * (then / now).log()).sum(dim=1))
         drift = {name: torch.cat(own).mean().item() for name, own in terms.items()}
         for name, nats in drift.items():
             logger.info("KL from the starting model in %s replies: %.2g nats a token.", name, nats)
@@ -86,13 +84,21 @@ class Drift(TrainerCallback):
         return {"drift": drift, "warnings": warnings} if drift else {"warnings": []}
 
     @torch.no_grad()
-    def _next_tokens(self, before: list[int], text: list[int]) -> torch.Tensor:
-        """(tokens of the text, vocabulary), of probabilities."""
+    def _next_tokens(
+        self, before: list[int], probe: dict[str, Any]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return (tokens, vocabulary) of probabilities given that the model does not stop thinking
+        at a pause, which is what is trained, and at each token the chance that it does not.
+        """
+        text = probe["reply_ids"]
         places = list(range(len(before) - 1, len(before) + len(text) - 1))
         self.passes.model.eval()
         logits_tv = self.passes.logits([before + text], [places])
         self.passes.model.train()
-        return logits_tv.softmax(dim=-1).cpu()
+        whole_t = logits_tv.logsumexp(dim=-1)
+        for at, closing in probe.get("free", []):
+            logits_tv[at, closing] = -torch.inf
+        return logits_tv.softmax(dim=-1).cpu(), (logits_tv.logsumexp(dim=-1) - whole_t).exp().cpu()
 
 
 def _with_the_rest(probabilities_tk: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,8 +14,9 @@ from arm.method.formats.base import Fork
 from arm.method.formats.thinking import ThinkingFormats
 from arm.models.chat import PLAIN_TEMPLATE, Renderer
 from arm.training.choice.stopping import Skipping, Thought
+from arm.training.monitoring.drift import Drift
 from arm.training.speed import frozen_layers
-from arm.training.text_kl import Held
+from arm.training.text_kl import Held, Start, text_divergence
 from tests.searcher import plainly, run_searcher
 from tests.tiny import weight_gap
 
@@ -82,6 +84,21 @@ def test_probes_keep_their_places_when_the_thinking_is_stripped(padding):
     thought = Thought.of(whole, whole, skipping, trace, graded, 0.15, formats.exit, renderer)
     assert thought.accuracies == [0, 0, 1, 1, 1]
     assert renderer.decode(thought.stopped.before).endswith("Found 3.\n\n</think>\n\n")
+
+
+@pytest.mark.parametrize(("lifted", "is_a_leak"), [([1], False), ([1, 2], True), ([2], True)])
+def test_at_a_pause_only_the_closing_may_become_likelier(tmp_path, lifted, is_a_leak):
+    def passes(table_tv):
+        return SimpleNamespace(model=torch.nn.Identity(), logits=lambda _, at: table_tv[at[0]])
+
+    then_tv = torch.full((5000, 30), -20.0).index_fill(1, torch.tensor(0), 0)
+    now_tv, held = then_tv.clone(), Held([0], [0] * 5000, [0], pauses=(7,), closing=1)
+    now_tv[7, lifted] = 3
+    nats = text_divergence(passes(now_tv), Start(passes(then_tv)), [held])
+    drift = Drift(passes(then_tv), lambda: [("think", held.after_the_choice())], tmp_path / "d")
+    drift.on_train_begin(SimpleNamespace(should_save=False), SimpleNamespace(global_step=0), None)
+    drift.passes = passes(now_tv)
+    assert (nats > 1, bool(drift.summary()["warnings"])) == (is_a_leak, is_a_leak)
 
 
 def test_it_needs_a_thinking_model():
