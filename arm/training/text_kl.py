@@ -32,8 +32,8 @@ class Held(NamedTuple):
         chosen = self.text[: min(self.fork.position + 1, len(self.text) - 1)] if self.fork else []
         rest = self.text[len(chosen) :]
         pauses = tuple(at - len(chosen) for at in self.pauses)
-        befores = self.before + chosen, self.before_at_the_start + chosen
-        return Held(befores[0], rest, befores[1], None, pauses, self.closing)
+        before, at_the_start = self.before + chosen, self.before_at_the_start + chosen
+        return Held(before, rest, at_the_start, None, pauses, self.closing)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,9 @@ def divergence_and_logps(
     """
     most = max(MOST_TOKENS // len(rows), 1) if start else 0
     drawn = [torch.randperm(len(row.text))[:most].tolist() for row in rows]
-    drawn = [own + sorted(set(row.pauses) - set(own)) for row, own in zip(rows, drawn, strict=True)]
+    if start:
+        for row, own in zip(rows, drawn, strict=True):
+            own += sorted(set(row.pauses) - set(own))
     tokens = [(row, at) for row, own in zip(rows, drawn, strict=True) for at in own]
     pauses = [index for index, (row, at) in enumerate(tokens) if at in row.pauses]
     free = [(index, token) for index, pair in enumerate(tokens) for token in _free_at(*pair)]
