@@ -19,7 +19,7 @@ choice:
   lora: {r: 16, lora_alpha: 32}
   top_layers: 1
   per_device_train_batch_size: 4
-  learning_rate: 1e-3
+  learning_rate: 4e-4
   logging_steps: 1
   save_steps: 1
 

@@ -25,7 +25,7 @@ from arm.tasks.problem import Problem
 from arm.training.choice.labels import Labels
 from arm.training.choice.loss import ChoiceLoss
 from arm.training.choice.measure import MeasuringJob, samples_of
-from arm.training.choice.stopping import Skipping, Thought, paragraph_ends
+from arm.training.choice.stopping import Skipping, Thought, with_pauses
 from arm.training.choice.trainer import ChoiceTrainer, StoppingTrainer
 from arm.training.config import build_config, lora_config, trl_keys
 from arm.training.export.model import export
@@ -87,17 +87,12 @@ class _Questions:
 
     def probes(self) -> Iterator[tuple[str, Held]]:
         """The replies on which drift is measured."""
+        exit = self.loss.formats.exit if self.measured.settings.early_exit else None
         for problem in self.measured.drift_questions(self.loss.formats, self.asked):
             for first, *_ in filter(None, self._replies(problem)):
                 held = self._held(first)
-                if (
-                    self.measured.settings.early_exit
-                    and held.fork
-                    and (exit := self.loss.formats.exit)
-                ):
-                    ends = paragraph_ends(held.text, exit, self.loss.renderer)
-                    closing = self.loss.renderer.encode(exit.marker + exit.then)[0]
-                    held = held._replace(pauses=tuple(ends), closing=closing)
+                if exit and held.fork:
+                    held = with_pauses(held, exit, self.loss.renderer)
                 held = held.after_the_choice()
                 yield first["format"], held
                 if held.before != held.before_at_the_start:  # the switch must go on working too

@@ -21,11 +21,6 @@ from arm.store.rows import OutcomeRow
 from arm.training.choice.loss import choice_objective
 from arm.training.text_kl import Held
 
-_SETTLED = 0.5  # two probes whose chances differ by more tell nothing of the places between them
-# It never fades: the expected utility has no gradient at a pause that has become unlikely, so a few
-# noisy updates would undo a stop for good. Its weight lets a stop's small gain stand up to the KL.
-_REGRET = 5
-
 
 class Skipping(NamedTuple):
     """The means of a question's replies with no thinking."""
@@ -71,8 +66,8 @@ class Thought:
         def utility(accuracy: float, length: float) -> float:
             return accuracy * (1 - price * min(length / len(whole.text), 1))
 
-        closing, text = renderer.encode(exit.marker + exit.then), whole.text
-        ends = paragraph_ends(text, exit, renderer) if trace["pauses"] else {}
+        closing, text = closing_ids(exit, renderer), whole.text
+        ends = _paragraph_ends(text, exit, renderer) if trace["pauses"] else {}
         # The probe's answer is the likeliest one, and a reply that is sampled may be another.
         chances = [*np.multiply(graded.confidences, graded.right[:-1]), graded.right[-1]]
         probed = [_unspaced(trace["completion"][: p["characters"]]) for p in trace["pauses"]]
@@ -110,8 +105,8 @@ class Thought:
     def loss(self, logps: Sequence[torch.Tensor], fork: Fork) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the loss, and the model's chance of each option."""
         block_t = _of_the_last(self.skipped.before, logps[0])
-        stops_p = torch.cat([block_t[fork.position, None], logps[1][:, self.whole.closing]])
-        goes_on_p = (1e-6 - stops_p.expm1()).log()
+        skips_12 = _whether(fork.no_think, logps[0][fork.position, None])
+        stops_p, goes_on_p = torch.cat([skips_12, _whether(self.whole.closing, logps[1])]).T
         passed_p = goes_on_p.cumsum(dim=0)
         logprobs_o = torch.cat([stops_p[:1], stops_p[1:] + passed_p[:-1], passed_p[-1:]])
         # The other tokens of an empty block or a closing count for all options, so they only rise.
@@ -120,7 +115,7 @@ class Thought:
             others = others + _of_the_last(self.stopped.before, logps[2]).sum()
         utilities_1o = logprobs_o.new_tensor([self.utilities])
         gain = choice_objective((logprobs_o + others)[None], utilities_1o, decay=0)[0]
-        loss = _REGRET * self._regret(stops_p, goes_on_p) - gain
+        loss = self._regret(stops_p, goes_on_p) - gain
         return loss, logprobs_o.detach().softmax(dim=0)
 
     def _regret(self, stops_p: torch.Tensor, goes_on_p: torch.Tensor) -> torch.Tensor:
@@ -129,13 +124,25 @@ class Thought:
         Going on forgoes what the stop gains over the trace's end, and stopping forgoes the best
         later option. So where the model cannot tell traces apart, a few dear mistakes outweigh many
         small savings. A pull towards an even choice would leave every pause unlikely instead.
+
+        It never fades, since the expected utility has no gradient at a pause that is unlikely. With
+        more weight it would keep a doubtful stop at the odds of its stakes, and cost accuracy.
         """
         here_p, later_p = np.array(self.utilities[:-1]), np.fmax.accumulate(self.utilities[:0:-1])
         stakes_2p = np.fmax([here_p - self.utilities[-1], later_p[::-1] - here_p], 0)
         return -(stops_p.new_tensor(stakes_2p) * torch.stack([stops_p, goes_on_p])).sum(0).mean()
 
 
-def paragraph_ends(reply: list[int], exit: Exit, renderer: Renderer) -> dict[int, int]:
+def closing_ids(exit: Exit, renderer: Renderer) -> list[int]:
+    return renderer.encode(exit.marker + exit.then)
+
+
+def with_pauses(trace: Held, exit: Exit, renderer: Renderer) -> Held:
+    ends = _paragraph_ends(trace.text, exit, renderer)
+    return trace._replace(pauses=tuple(ends), closing=closing_ids(exit, renderer)[0])
+
+
+def _paragraph_ends(reply: list[int], exit: Exit, renderer: Renderer) -> dict[int, int]:
     """Return, for each end of a paragraph of thinking, the tokens and the non-spaces before it."""
     ends = {}
     for place in range(1, len(reply)):
@@ -152,12 +159,21 @@ def _unspaced(text: str) -> int:
 
 
 def _chance_at(characters: int, probed: list[int], chances: list[float]) -> float:
-    """Return the chance of a right answer here, from the probes on either side. NaN if unknown."""
+    """Return the chance of a right answer here, from the probes on either side.
+
+    Between two it is the lower. Were it left unknown, nothing would keep the model from stopping.
+    """
     before = bisect_right(probed, characters) - 1
-    if probed[before] == characters:
-        return chances[before]
-    low, high = sorted(chances[before : before + 2])
-    return low if high - low <= _SETTLED else math.nan
+    return chances[before] if probed[before] == characters else min(chances[before : before + 2])
+
+
+def _whether(token: int, logps_tv: torch.Tensor) -> torch.Tensor:
+    """Return the log-probabilities of the token and of all others, as (places, 2).
+
+    Taking the first from 1 would round to 0 where the model is sure, and a wrong stop would stay.
+    """
+    others_tv = logps_tv.index_fill(1, logps_tv.new_tensor([token], dtype=torch.long), -math.inf)
+    return torch.stack([logps_tv[:, token], others_tv.logsumexp(dim=1)], dim=1)
 
 
 def _of_the_last(ids: list[int], logps_tv: torch.Tensor) -> torch.Tensor:

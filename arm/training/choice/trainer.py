@@ -8,13 +8,15 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from peft import PeftModel
 from trl import SFTTrainer
 from trl.models import prepare_deepspeed, prepare_fsdp
 from trl.trainer.utils import create_model_from_path, disable_dropout_in_model
 
+from arm.training.choice.head_row import add_row
 from arm.training.choice.labels import Label
 from arm.training.choice.loss import ChoiceLoss, allow_two_passes, exploration_decay
-from arm.training.choice.stopping import Thought
+from arm.training.choice.stopping import Thought, closing_ids
 from arm.training.speed import frozen_layers, shared_prompts
 from arm.training.speed.passes import Passes
 from arm.training.text_kl import Held, Start, divergence_and_logps, text_divergence
@@ -120,6 +122,9 @@ class StoppingTrainer(ChoiceTrainer):
     ) -> None:
         super().__init__(*arguments, **keywords)
         self.thought = thought
+        assert self.loss.formats.exit
+        if isinstance(self.model, PeftModel):
+            add_row(self.model, closing_ids(self.loss.formats.exit, self.loss.renderer)[0])
 
     def loss_of(
         self, passes: Passes, questions: list[int], rngs: dict[int, random.Random], decay: float

@@ -45,7 +45,7 @@ def export_adapter(base: str, stages: Sequence[TrainingFolder], folder: Path) ->
     for name, stage in zip(names[1:], stages[1:], strict=True):
         model.load_adapter(stage.adapter, name, torch_device="cpu")
     model.add_weighted_adapter(names, [1.0] * len(names), "default", combination_type="cat")
-    model.save_pretrained(folder, selected_adapters=["default"])
+    model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
     # Training may have changed the template and the stop tokens.
     Renderer.load(str(stages[-1].model)).tokenizer.save_pretrained(folder)
     for name in ("generation_config.json", FORMATS_FILE, "README.md"):

@@ -23,6 +23,8 @@ def merged_model(start: str, adapter: Path, **loading: Any) -> Any:
     config = AutoConfig.from_pretrained(start, trust_remote_code=loading.get("trust_remote_code"))
     base = model_class(config).from_pretrained(start, **loading)
     model = _with_adapter(base, adapter)
+    if isinstance(head := base.get_output_embeddings(), BaseTunerLayer):
+        _untie(head.get_base_layer(), base.config)
 
     generator = torch.Generator().manual_seed(0)
     for layer in model.modules():  # one at a time, so that the model is never whole in float32
@@ -35,6 +37,12 @@ def merged_model(start: str, adapter: Path, **loading: Any) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "All adapters are already merged")
         return model.merge_and_unload()  # unlike `unload`, it unties a head that was trained apart
+
+
+def _untie(head: Any, config: Any) -> None:
+    """Or merging into the head would change the embeddings too."""
+    head.weight = torch.nn.Parameter(head.weight.clone(), requires_grad=False)
+    config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
 
 
 def _with_adapter(base: Any, adapter: Path) -> Any:
