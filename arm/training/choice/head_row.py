@@ -18,15 +18,13 @@ _PACE = 50
 def add_row(model: PeftModel, token: int) -> None:
     """Extend the adapter to the head. Only the model's own forward pass then gives its logits."""
     adapter, config = model.active_adapter, model.active_peft_config
-    if not isinstance(
-        head := model.get_output_embeddings(), torch.nn.Linear
-    ):  # `modules_to_save` trains all of it
-        return
+    if not isinstance(head := model.get_output_embeddings(), torch.nn.Linear):
+        return  # `modules_to_save` trains all of it
     name = next(name for name, own in model.get_base_model().named_modules() if own is head)
     dtype = next(weight.dtype for weight in model.parameters() if weight.requires_grad)
     plain = LoraConfig(use_rslora=config.use_rslora, use_dora=config.use_dora)
     layer = lora.Linear(head, adapter, plain, config.r, config.lora_alpha)
-    # PEFT's start is the other way round, with B at zero. Then no row would be ahead of the rest.
+    # PEFT begins with B at zero, and all rows would then learn at one pace.
     layer.lora_A[adapter].to(dtype).weight.zero_()
     layer.lora_B[adapter].to(dtype).weight.zero_()[token, 0] = _PACE / layer.scaling[adapter]
     model.get_base_model().set_submodule(name, layer)

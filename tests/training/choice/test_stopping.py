@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
 
 import arm
 from arm.choosing.stopping import Stops
@@ -29,6 +31,16 @@ def test_with_no_probe_it_saves_a_third_at_the_same_accuracy(searcher, stopping_
 
 
 @pytest.mark.wide
+def test_a_lora_adapter_saves_a_third_too_and_is_the_same_as_the_export(searcher, tmp_path):
+    run = run_searcher(searcher, tmp_path, eval=None, adapter=True, **{"choice.lora": {"r": 8}})
+    (right, tokens), (now_right, now_tokens) = map(plainly, (searcher, str(run / "model")))
+    assert now_tokens <= 0.7 * tokens and now_right >= right - 0.03
+    start, merged = map(AutoModelForCausalLM.from_pretrained, (searcher, run / "model"))
+    adapted, ids = PeftModel.from_pretrained(start, run / "adapter"), torch.arange(50)[None]
+    torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-3, rtol=0)
+
+
+@pytest.mark.wide
 def test_it_stops_under_greedy_decoding_too(stopping_run):
     rows = questions("hard", "test")[:20]
     with arm.Reasoner(str(stopping_run / "model"), temperature=0, max_tokens=250) as reasoner:
@@ -43,12 +55,12 @@ def test_another_price_costs_no_trace(cli, stopping_run):
     assert "Generating" not in cli("choice", "run/recipe.yaml", *keys).err
 
 
-def chances_learnt(*utilities):
+def chances_learnt(*utilities, start=-12.0):
     """Of each option, by a model that cannot tell apart traces with these utilities."""
     pauses = len(utilities[0]) - 2
     skipped, whole = Held([0], [], []), Held([], [], [], pauses=tuple(range(pauses)), closing=0)
     thoughts = [Thought(skipped, whole, None, 1, own, own, own) for own in utilities]
-    logits = torch.tensor([[-12.0, 0.0]] * (1 + pauses), requires_grad=True)
+    logits = torch.tensor([[start, 0.0]] * (1 + pauses), requires_grad=True)
     optimizer = torch.optim.Adam([logits], lr=0.3, betas=(0.5, 0.9))
     for _ in range(80):
         logps = logits.log_softmax(dim=1).split([1, pauses])
@@ -67,23 +79,32 @@ def test_a_few_dear_mistakes_outweigh_many_small_savings():
     assert chances_learnt(lucky)[0] > 0.9
 
 
-def test_a_pause_of_unknown_worth_is_passed():
-    assert chances_learnt([0.0, float("nan"), 0.93, 0.85])[2] > 0.9
+def test_a_wrong_stop_is_unlearnt_however_sure():
+    assert chances_learnt([0.0, 0.0, 0.85], start=18.0)[2] > 0.9
+
+
+def thought_of(text, probed_at, right):
+    formats, renderer = ThinkingFormats.of(), Renderer(qwen_like_tokenizer(PLAIN_TEMPLATE))
+    places = [0, *map(text.index, probed_at)]
+    trace = {"completion": text, "truncated": False}
+    trace["pauses"] = [{"characters": at, "ending": "</think>\n\n3"} for at in places]
+    whole = Held([0], renderer.encode(formats.as_prefilled(text)), [0])
+    graded, skipping = Stops("", [1] * len(places), [], right, 0), Skipping(0, 1, 0, 1)
+    thought = Thought.of(whole, whole, skipping, trace, graded, 0.15, formats.exit, renderer)
+    return thought, renderer.decode(thought.stopped.before)
+
+
+def test_a_pause_between_a_wrong_probe_and_a_right_one_counts_as_wrong():
+    text = "<think>\nLook.\n\nFound 3.\n\nCheck.\n\nAgain.\n\nYes.\n</think>\n\n3"
+    assert thought_of(text, ["Again"], [0, 1, 1])[0].accuracies == [0, 0, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize("padding", ["", " ", "\n"])
 def test_probes_keep_their_places_when_the_thinking_is_stripped(padding):
-    formats, renderer = ThinkingFormats.of(), Renderer(qwen_like_tokenizer(PLAIN_TEMPLATE))
     text = f"<think>\n{padding}Look.\n\nFound 3.\n\nCheck.\n\nAgain.\n</think>\n\n3"
-    places = [0, *(text.index(word) for word in ("Found", "Check", "Again"))]
-    trace = {"completion": text, "truncated": False}
-    trace["pauses"] = [{"characters": at, "ending": "</think>\n\n3"} for at in places]
-    whole = Held([0], renderer.encode(formats.as_prefilled(text)), [0])
-    graded = Stops("", [1, 1, 1, 1], [], [0, 0, 1, 1, 1], 0)
-    skipping = Skipping(0, 1, 0, 1)
-    thought = Thought.of(whole, whole, skipping, trace, graded, 0.15, formats.exit, renderer)
+    thought, stopped = thought_of(text, ["Found", "Check", "Again"], [0, 0, 1, 1, 1])
     assert thought.accuracies == [0, 0, 1, 1, 1]
-    assert renderer.decode(thought.stopped.before).endswith("Found 3.\n\n</think>\n\n")
+    assert stopped.endswith("Found 3.\n\n</think>\n\n")
 
 
 @pytest.mark.parametrize(("lifted", "is_a_leak"), [([1], False), ([1, 2], True), ([2], True)])
