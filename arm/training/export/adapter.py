@@ -4,6 +4,7 @@ RL's was trained on the merged SFT model, so their updates add, and their matric
 """
 
 import shutil
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -41,10 +42,12 @@ def check_stackable(stages: Sequence[Training], model_config: Any = None) -> Non
 def export_adapter(base: str, stages: Sequence[TrainingFolder], folder: Path) -> None:
     model = model_class(AutoConfig.from_pretrained(base)).from_pretrained(base, dtype="auto")
     names = [stage.root.name for stage in stages]
-    model = PeftModel.from_pretrained(model, stages[0].adapter, names[0], torch_device="cpu")
-    for name, stage in zip(names[1:], stages[1:], strict=True):
-        model.load_adapter(stage.adapter, name, torch_device="cpu")
-    model.add_weighted_adapter(names, [1.0] * len(names), "default", combination_type="cat")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # the head is adapted alone
+        model = PeftModel.from_pretrained(model, stages[0].adapter, names[0], torch_device="cpu")
+        for name, stage in zip(names[1:], stages[1:], strict=True):
+            model.load_adapter(stage.adapter, name, torch_device="cpu")
+        model.add_weighted_adapter(names, [1.0] * len(names), "default", combination_type="cat")
     model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
     # Training may have changed the template and the stop tokens.
     Renderer.load(str(stages[-1].model)).tokenizer.save_pretrained(folder)

@@ -76,11 +76,12 @@ def export(trainer: Trainer, renderer: Renderer, start: str, job: TrainingJob) -
 @contextmanager
 def saving_own_names(model: Any) -> Iterator[None]:
     """Weights are saved under their names in the model, not under their names on the Hub."""
-    model.save_pretrained = partial(model.save_pretrained, save_original_format=False)
+    save = model.save_pretrained
+    model.save_pretrained = partial(save, save_original_format=False)
     try:
         yield
     finally:
-        del model.save_pretrained
+        model.save_pretrained = save
 
 
 def _save_merged(start: str, adapter: Path, folder: Path, loading: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from peft import PeftModel
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import arm
@@ -38,6 +39,9 @@ def test_a_lora_adapter_saves_a_third_too_and_is_the_same_as_the_export(searcher
     start, merged = map(AutoModelForCausalLM.from_pretrained, (searcher, run / "model"))
     adapted, ids = PeftModel.from_pretrained(start, run / "adapter"), torch.arange(50)[None]
     torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-3, rtol=0)
+    assert all(
+        "lora_" in key for key in load_file(run / "choice/adapter/adapter_model.safetensors")
+    )
 
 
 @pytest.mark.wide
