@@ -3,7 +3,6 @@
 # `--choice.sampling.backend_options.tokenizer`.
 model: HuggingFaceTB/SmolLM3-3B
 formats: thinking
-adapter: true
 # Under most other short system prompts, this model does not think at all.
 system_prompt: 'Reason inside <think> tags first. Put the final answer in \boxed{}.'
 

@@ -7,12 +7,15 @@ from pydantic import (
     ConfigDict,
     NonNegativeFloat,
     PositiveInt,
+    model_validator,
 )
 
 from arm.config.settings import Settings, setting
 from arm.method.objectives import can_spare_the_text
 
 THINKING_BETA = 5.0  # the KL term is all that holds a thinking model's text in place
+# Early exit extends the adapter to the head. Other keys would make PEFT load that part differently.
+_PLAIN_LORA = {"r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "modules_to_save"}
 
 
 class Training(Settings):
@@ -109,3 +112,9 @@ class Choice(Training):
         THINKING_BETA, "the weight of the KL penalty that holds a thinking model's text in place"
     )
     max_prompt_length: PositiveInt = setting(2048, "drop and count questions with more tokens")
+
+    @model_validator(mode="after")
+    def _has_plain_lora_to_stop(self) -> Self:
+        if self.early_exit and (others := (self.lora or {}).keys() - _PLAIN_LORA):
+            raise ValueError(f"`early_exit` cannot be trained with `lora.{min(others)}`")
+        return self

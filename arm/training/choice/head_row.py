@@ -1,4 +1,4 @@
-"""Lets a LoRA adapter make one token likelier, and no other, through its row of the model's head.
+"""Lets a LoRA adapter make one token likelier by itself, through its row of the model's head.
 
 The layers alone cannot. A token that was added late, as `</think>` was, may have nearly the row of
 hundreds of others, the end of the reply among them, and whatever lifts one lifts them all.
@@ -7,7 +7,7 @@ hundreds of others, the end of the reply among them, and whatever lifts one lift
 from functools import partial
 
 import torch
-from peft import LoraConfig, PeftModel
+from peft import PeftModel
 from peft.tuners import lora
 
 # Under Adam the row learns this many times as fast as the layers. A closing may begin 25 nats down.
@@ -22,11 +22,11 @@ def add_row(model: PeftModel, token: int) -> None:
         return  # `modules_to_save` trains all of it
     name = next(name for name, own in model.get_base_model().named_modules() if own is head)
     dtype = next(weight.dtype for weight in model.parameters() if weight.requires_grad)
-    plain = LoraConfig(use_rslora=config.use_rslora, use_dora=config.use_dora)
-    layer = lora.Linear(head, adapter, plain, config.r, config.lora_alpha)
-    # PEFT begins with B at zero, and all rows would then learn at one pace.
-    layer.lora_A[adapter].to(dtype).weight.zero_()
-    layer.lora_B[adapter].to(dtype).weight.zero_()[token, 0] = _PACE / layer.scaling[adapter]
+    layer = lora.Linear(head, adapter, config, config.r, config.lora_alpha)
+    a, b = layer.lora_A[adapter].to(dtype), layer.lora_B[adapter].to(dtype)
+    # A's first row is what the token's row gains. The other tokens' shares of it stay near zero.
+    a.weight.zero_()
+    b.weight.zero_()[token, 0] = _PACE / layer.scaling[adapter]
     model.get_base_model().set_submodule(name, layer)
 
     targets = config.target_modules

@@ -68,14 +68,14 @@ class Thought:
 
         closing, text = closing_ids(exit, renderer), whole.text
         ends = _paragraph_ends(text, exit, renderer) if trace["pauses"] else {}
+        at_the_end = 1 if trace["truncated"] else graded.right[-1]
         # The probe's answer is the likeliest one, and a reply that is sampled may be another.
-        chances = [*np.multiply(graded.confidences, graded.right[:-1]), graded.right[-1]]
+        chances = [*np.multiply(graded.confidences, graded.right[:-1]), at_the_end]
         probed = [_unspaced(trace["completion"][: p["characters"]]) for p in trace["pauses"]]
         accuracies = [_chance_at(at, probed, chances) for at in ends.values()]
         reply = len(renderer.encode(trace["completion"].partition(exit.marker)[2]))
         lengths = [min(place + reply + 1, len(text)) for place in ends] + [len(text)]
-        worth = [*accuracies, 1 if trace["truncated"] else graded.right[-1]]
-        utilities = [utility(a, n) for a, n in zip(worth, lengths, strict=True)]
+        utilities = [utility(a, n) for a, n in zip([*accuracies, at_the_end], lengths, strict=True)]
         if probed:  # A right reply with no thinking may be luck, so the first probe counts as one.
             no_think = no_think.with_sample(chances[0], utility(chances[0], no_think.length))
 

@@ -17,6 +17,8 @@ from transformers import AutoConfig
 from arm.errors import UserError
 from arm.models.families import model_class
 
+_ROWS_AT_ONCE = 4096  # since rounding a whole head would take several gigabytes
+
 
 def merged_model(start: str, adapter: Path, **loading: Any) -> Any:
     """`loading` goes to `from_pretrained`. The result has its dtype."""
@@ -33,7 +35,8 @@ def merged_model(start: str, adapter: Path, **loading: Any) -> Any:
             layer.get_base_layer().float()
             layer.merge()
             for weight, dtype in dtypes.items():
-                weight.data = round_at_random(weight.data, dtype, generator)
+                blocks = weight.data.split(_ROWS_AT_ONCE)
+                weight.data = torch.cat([round_at_random(b, dtype, generator) for b in blocks])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "All adapters are already merged")
         return model.merge_and_unload()  # unlike `unload`, it unties a head that was trained apart
@@ -54,7 +57,7 @@ def _with_adapter(base: Any, adapter: Path) -> Any:
         warnings.simplefilter("always")
         model = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
     missing = " ".join(str(w.message) for w in caught if "missing adapter keys" in str(w.message))
-    of_text = set(base.get_decoder().parameters())
+    of_text = {*base.get_decoder().parameters(), *base.get_output_embeddings().parameters()}
     for name, weight in model.named_parameters():
         if weight in of_text and f"'{name}'" in missing:
             raise UserError(f"The adapter in {adapter} does not fit its model: it lacks {name}.")

@@ -40,7 +40,7 @@ def test_a_token_is_lifted_without_one_that_has_the_same_row(tmp_path, lora):
 
 
 @pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
-@pytest.mark.parametrize("family", ["qwen2.5", "qwen3.5"])
+@pytest.mark.parametrize("family", ["qwen2.5", "gemma3", "qwen3"])
 def test_the_export_has_the_row_and_keeps_tied_embeddings_as_they_were(tmp_path, family):
     base = save_family(family, tmp_path / "base")
     model = with_a_lifted_token(load(base))

@@ -6,7 +6,7 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, Qwen3Config
 
 import arm
 from arm.choosing.stopping import Stops
@@ -17,6 +17,7 @@ from arm.method.formats.base import Fork
 from arm.method.formats.thinking import ThinkingFormats
 from arm.models.chat import PLAIN_TEMPLATE, Renderer
 from arm.training.choice.stopping import Skipping, Thought
+from arm.training.export.adapter import check_stackable
 from arm.training.monitoring.drift import Drift
 from arm.training.speed import frozen_layers
 from arm.training.text_kl import Held, Start, text_divergence
@@ -87,10 +88,10 @@ def test_a_wrong_stop_is_unlearnt_however_sure():
     assert chances_learnt([0.0, 0.0, 0.85], start=18.0)[2] > 0.9
 
 
-def thought_of(text, probed_at, right):
+def thought_of(text, probed_at, right, truncated=False):
     formats, renderer = ThinkingFormats.of(), Renderer(qwen_like_tokenizer(PLAIN_TEMPLATE))
     places = [0, *map(text.index, probed_at)]
-    trace = {"completion": text, "truncated": False}
+    trace = {"completion": text, "truncated": truncated}
     trace["pauses"] = [{"characters": at, "ending": "</think>\n\n3"} for at in places]
     whole = Held([0], renderer.encode(formats.as_prefilled(text)), [0])
     graded, skipping = Stops("", [1] * len(places), [], right, 0), Skipping(0, 1, 0, 1)
@@ -124,6 +125,21 @@ def test_at_a_pause_only_the_closing_may_become_likelier(tmp_path, lifted, is_a_
     drift.on_train_begin(SimpleNamespace(should_save=False), SimpleNamespace(global_step=0), None)
     drift.passes = passes(now_tv)
     assert (nats > 1, bool(drift.summary()["warnings"])) == (is_a_leak, is_a_leak)
+
+
+def test_in_a_trace_that_was_cut_off_the_last_probe_holds_to_the_end():
+    text = "<think>\nFound 3.\n\nCheck.\n\nAgain.\n\nAnd"
+    thought, _ = thought_of(text, ["Check"], [0, 1, 0], truncated=True)
+    assert thought.accuracies == [0, 1, 1, 1, 0]
+
+
+def test_lora_that_would_not_be_exported_as_it_was_trained_is_refused():
+    with pytest.raises(UserError, match=r"cannot be trained with `lora\.init_lora_weights`"):
+        load_recipe("demo-thinking", {"choice.lora": {"init_lora_weights": "pissa"}})
+    stages = load_recipe("demo-thinking", {"choice.lora": {"r": 4}}).trainings
+    check_stackable(stages, Qwen3Config(tie_word_embeddings=False))
+    with pytest.raises(UserError, match="tied embeddings"):
+        check_stackable(stages, Qwen3Config(tie_word_embeddings=True))
 
 
 def test_it_needs_a_thinking_model():
