@@ -19,6 +19,7 @@ choice:
   top_layers: 1
   per_device_train_batch_size: 4
   learning_rate: 4e-4
+  beta: 25
   logging_steps: 1
   save_steps: 1
 

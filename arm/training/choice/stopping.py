@@ -21,6 +21,8 @@ from arm.store.rows import OutcomeRow
 from arm.training.choice.loss import choice_objective
 from arm.training.text_kl import Held
 
+_WEIGHT = 5  # of the loss, so that a stop's small gain stands up to the KL penalty
+
 
 class Skipping(NamedTuple):
     """The means of a question's replies with no thinking."""
@@ -115,7 +117,7 @@ class Thought:
             others = others + _of_the_last(self.stopped.before, logps[2]).sum()
         utilities_1o = logprobs_o.new_tensor([self.utilities])
         gain = choice_objective((logprobs_o + others)[None], utilities_1o, decay=0)[0]
-        loss = self._regret(stops_p, goes_on_p) - gain
+        loss = _WEIGHT * (self._regret(stops_p, goes_on_p) - gain)
         return loss, logprobs_o.detach().softmax(dim=0)
 
     def _regret(self, stops_p: torch.Tensor, goes_on_p: torch.Tensor) -> torch.Tensor:
@@ -125,8 +127,8 @@ class Thought:
         later option. So where the model cannot tell traces apart, a few dear mistakes outweigh many
         small savings. A pull towards an even choice would leave every pause unlikely instead.
 
-        It never fades, since the expected utility has no gradient at a pause that is unlikely. With
-        more weight it would keep a doubtful stop at the odds of its stakes, and cost accuracy.
+        It never fades, since the expected utility has no gradient at a pause that is unlikely. If
+        it outweighed that, a doubtful stop would stay at the odds of its stakes, and cost accuracy.
         """
         here_p, later_p = np.array(self.utilities[:-1]), np.fmax.accumulate(self.utilities[:0:-1])
         stakes_2p = np.fmax([here_p - self.utilities[-1], later_p[::-1] - here_p], 0)

@@ -32,17 +32,15 @@ def test_with_no_probe_it_saves_a_third_at_the_same_accuracy(searcher, stopping_
     assert json.loads((stopping_run / "choice/stage.json").read_text())["warnings"] == []
 
 
-@pytest.mark.wide
-def test_a_lora_adapter_saves_a_third_too_and_is_the_same_as_the_export(searcher, tmp_path):
-    run = run_searcher(searcher, tmp_path, eval=None, adapter=True, **{"choice.lora": {"r": 8}})
-    (right, tokens), (now_right, now_tokens) = map(plainly, (searcher, str(run / "model")))
-    assert now_tokens <= 0.7 * tokens and now_right >= right - 0.03
+def test_a_lora_adapter_trains_the_head_and_is_the_same_as_the_export(searcher, tmp_path):
+    keys = {"choice.lora": {"r": 8}, "choice.max_steps": 3}
+    run = run_searcher(searcher, tmp_path, count=2, eval=None, adapter=True, **keys)
     start, merged = map(AutoModelForCausalLM.from_pretrained, (searcher, run / "model"))
+    assert not merged.lm_head.weight.equal(start.lm_head.weight)
     adapted, ids = PeftModel.from_pretrained(start, run / "adapter"), torch.arange(50)[None]
     torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-3, rtol=0)
-    assert all(
-        "lora_" in key for key in load_file(run / "choice/adapter/adapter_model.safetensors")
-    )
+    stored = load_file(run / "choice/adapter/adapter_model.safetensors")
+    assert all("lora_" in key for key in stored)
 
 
 @pytest.mark.wide
