@@ -25,7 +25,8 @@ def merged_model(start: str, adapter: Path, **loading: Any) -> Any:
     config = AutoConfig.from_pretrained(start, trust_remote_code=loading.get("trust_remote_code"))
     base = model_class(config).from_pretrained(start, **loading)
     model = _with_adapter(base, adapter)
-    if isinstance(head := base.get_output_embeddings(), BaseTunerLayer):
+    head = base.get_output_embeddings()
+    if isinstance(head, BaseTunerLayer) and head.weight is base.get_input_embeddings().weight:
         _untie(head.get_base_layer(), base.config)
 
     generator = torch.Generator().manual_seed(0)

@@ -82,6 +82,10 @@ def test_a_few_dear_mistakes_outweigh_many_small_savings():
     assert chances_learnt(lucky)[0] > 0.9
 
 
+def test_a_pause_of_unknown_worth_is_passed():
+    assert chances_learnt([0.0, float("nan"), 0.93, 0.85])[2] > 0.9
+
+
 def test_a_wrong_stop_is_unlearnt_however_sure():
     assert chances_learnt([0.0, 0.0, 0.85], start=18.0)[2] > 0.9
 
